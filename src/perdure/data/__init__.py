@@ -1,0 +1,1 @@
+"""Reading what users bring: folders, tables, Parquet and data held in memory."""

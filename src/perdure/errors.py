@@ -1,0 +1,21 @@
+"""The one error that users are meant to see."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class PerdureError(Exception):
+    """Bad input or usage. The message says what is wrong, where, and what to do; nothing was changed."""
+
+
+def listing(names: Iterable[object], most: int = 8) -> str:
+    """Quote names for a message, and count those past the first few."""
+    quoted = [repr(str(name)) for name in names]
+    rest = f" and {len(quoted) - most} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + rest
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the closest known word, or nothing when none is close."""
+    close = get_close_matches(word, list(known), n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""
