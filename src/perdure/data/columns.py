@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from perdure.data.files import has_image_suffix
 from perdure.data.labels import clean
-from perdure.data.source import Kind
 from perdure.errors import PerdureError, listing, suggestion
+from perdure.settings.spec import Kind
 
 TEXT_NAMES = ("text",)
 IMAGE_NAMES = ("image", "img", "path")

@@ -12,8 +12,9 @@ from perdure.data.arrays import as_array, pixel_fault
 from perdure.data.files import has_image_suffix
 from perdure.data.labels import as_text, clean
 from perdure.data.records import check_kind, labelled, listed, text_problem
-from perdure.data.source import Kind, Record, Source
+from perdure.data.source import Record, Source
 from perdure.errors import PerdureError
+from perdure.settings.spec import Kind
 
 
 def read_memory(data: Any, labels: Any, kind: Kind | None) -> Source:

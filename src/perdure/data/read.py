@@ -14,9 +14,10 @@ from perdure.data.arrays import as_array
 from perdure.data.columns import Wanted
 from perdure.data.files import children, existing, has_image_suffix, holds_images, is_table
 from perdure.data.records import check_kind, joined, listed, noted
-from perdure.data.source import Kind, Record, Source
+from perdure.data.source import Record, Source
 from perdure.data.tables import is_named_table, read_table
 from perdure.errors import PerdureError
+from perdure.settings.spec import Kind
 
 
 def read_labelled(

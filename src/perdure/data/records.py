@@ -4,8 +4,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from perdure.data.labels import class_names
-from perdure.data.source import Kind, Record, Source
+from perdure.data.source import Record, Source
 from perdure.errors import PerdureError
+from perdure.settings.spec import Kind
 
 
 def is_unicode(text: str) -> bool:

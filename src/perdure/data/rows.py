@@ -7,7 +7,8 @@ from perdure.data.columns import IMAGE_NAMES, TEXT_NAMES, Row, Table, Wanted, fo
 from perdure.data.files import has_image_suffix
 from perdure.data.labels import clean
 from perdure.data.records import check_kind, labelled, listed, text_problem
-from perdure.data.source import Kind, Record, Source
+from perdure.data.source import Record, Source
+from perdure.settings.spec import Kind
 
 
 def from_table(path: Path, table: Table, wanted: Wanted) -> Source:

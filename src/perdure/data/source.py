@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from PIL.Image import Image
 
-Kind = Literal["image", "text", "vector"]
+from perdure.settings.spec import Kind
+
 Content = Path | bytes | Image | np.ndarray | str
 
 

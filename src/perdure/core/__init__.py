@@ -1,0 +1,1 @@
+"""The five interfaces: Task, Net, Part, Stage and Method."""

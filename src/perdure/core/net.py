@@ -1,0 +1,117 @@
+"""Net: a backbone, and a head that grows by class name."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from perdure import progress
+from perdure.core.task import Examples
+from perdure.errors import PerdureError
+from perdure.ops.kernels import PackedLinear, autocast, fast_dtype
+from perdure.settings.spec import Intake, Precision
+
+Encoder = Callable[[Tensor], Tensor]
+
+
+class Backbone(nn.Module, ABC):
+    """Turns a batch of inputs into (batch, width) features."""
+
+    intake: Intake
+    width: int
+    pretrained = True
+    mixed_precision = True
+    """Whether bfloat16 is both safe and faster for this network."""
+    chunk = 16
+    """How many inputs to encode at a time."""
+
+    @abstractmethod
+    def collate(self, items: Sequence[Any]) -> Tensor:
+        """Stack inputs, as the intake leaves them, into the tensor that `forward` takes."""
+
+
+class Head(nn.Module, ABC):
+    """Turns (batch, width) features into (batch, classes) scores."""
+
+    @abstractmethod
+    def grow(self, classes: int) -> None:
+        """Make room for this many classes in all. Existing ones keep their place."""
+
+
+class Net(nn.Module):
+    temperature: Tensor
+    """Scores divided by this are calibrated logits."""
+
+    def __init__(
+        self, backbone: Backbone, head: Head, classes: Sequence[str] = (), precision: Precision = "auto"
+    ) -> None:
+        super().__init__()
+        self.backbone, self.head = backbone, head
+        self.classes = list(classes)
+        self.precision: Precision = precision if backbone.mixed_precision else "float32"
+        self.register_buffer("temperature", torch.ones(()))
+
+    @property
+    def device(self) -> torch.device:
+        return self.temperature.device
+
+    def grow(self, names: Iterable[str]) -> None:
+        self.classes = list(dict.fromkeys([*self.classes, *names]))
+        self.head.grow(len(self.classes))
+
+    def features(self, inputs: Tensor) -> Tensor:
+        """The backbone's features in float32, with a gradient."""
+        with autocast(self.device, fast_dtype(self.device, self.precision)):
+            return self.backbone(inputs).float()
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.head(self.features(inputs))
+
+    def encoder(self) -> Encoder:
+        """The backbone's fast path, valid until its weights next change. Using it alters no mode and no buffer."""
+        device, dtype = self.device, fast_dtype(self.device, self.precision)
+        twins: dict[int, Any] = {id(t): t for t in (*self.backbone.parameters(), *self.backbone.buffers())}
+        if self.backbone.mixed_precision:
+            twins |= {id(m): PackedLinear(m, dtype) for m in self.backbone.modules() if type(m) is nn.Linear}
+        twin = copy.deepcopy(self.backbone, twins).eval()
+
+        def encode(inputs: Tensor) -> Tensor:
+            with torch.no_grad(), autocast(device, dtype):
+                features = twin(inputs.to(device)).float()
+            if not features.isfinite().all():
+                raise PerdureError("The backbone gave features that are not finite numbers. Check its weights.")
+            return features
+
+        return encode
+
+    def encode(self, examples: Examples, rows: int = 2048) -> Iterator[tuple[Tensor, Tensor]]:
+        """Features and labels, at most `rows` at a time, so that memory does not grow with the examples."""
+        if not len(examples):
+            return
+        blocks = torch.arange(len(examples)).split(rows)
+        if examples.encoded:
+            for block in blocks:
+                yield examples.inputs[block].to(self.device), examples.labels[block].to(self.device)
+            return
+        encode = self.encoder()
+        with progress.bar("Encoding", len(examples)) as advance:
+            for block in blocks:
+                features = torch.empty(len(block), self.backbone.width, device=self.device)
+                for chunk in block.split(self.backbone.chunk):
+                    features[chunk - block[0]] = encode(examples.inputs[chunk])
+                    advance(len(chunk))
+                yield features, examples.labels[block].to(self.device)
+
+    def encoded(self, examples: Examples) -> Examples:
+        """The same examples as features in memory."""
+        blocks = [features.cpu() for features, _ in self.encode(examples)]
+        return Examples(torch.cat([torch.empty(0, self.backbone.width), *blocks]), examples.labels, encoded=True)
+
+    @torch.no_grad()
+    def scores(self, examples: Examples) -> Tensor:
+        """Uncalibrated (examples, classes) scores, on the CPU."""
+        blocks = [self.head(features).cpu() for features, _ in self.encode(examples)]
+        return torch.cat([torch.empty(0, len(self.classes)), *blocks])

@@ -1,0 +1,34 @@
+"""A module's state as named tensors, and back. Nothing is ever pickled."""
+
+from collections.abc import Mapping
+
+import safetensors.torch
+from torch import Tensor, nn
+
+from perdure.errors import PerdureError, listing
+
+
+def dump(module: nn.Module) -> bytes:
+    """Equal states give equal bytes, which is how versions come to share a file."""
+    tensors: dict[str, Tensor] = {}
+    seen: set[int] = set()
+    for name, tensor in module.state_dict().items():
+        tensor = tensor.cpu().contiguous()
+        # safetensors refuses tensors that share memory, as tied weights do.
+        storage = tensor.untyped_storage().data_ptr()
+        tensors[name] = tensor.clone() if storage in seen else tensor
+        seen.add(storage)
+    return safetensors.torch.save(tensors)
+
+
+def restore(module: nn.Module, tensors: Mapping[str, Tensor]) -> None:
+    """Give a module the stored tensors, whatever shapes they have grown to."""
+    slots = module.state_dict(keep_vars=True)
+    if differing := slots.keys() ^ tensors.keys():
+        raise PerdureError(f"The stored weights do not fit the network. They differ in {listing(sorted(differing))}.")
+    replacements: dict[int, Tensor] = {}
+    for name, slot in slots.items():
+        tensor = nn.Parameter(tensors[name], slot.requires_grad) if isinstance(slot, nn.Parameter) else tensors[name]
+        owner, _, attribute = name.rpartition(".")
+        # Tied weights stay tied.
+        setattr(module.get_submodule(owner), attribute, replacements.setdefault(id(slot), tensor))

@@ -1,0 +1,38 @@
+"""Task: one batch of labelled data, and the classes that it brings."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from torch import Tensor
+
+
+class Inputs(Protocol):
+    """Inputs that come as one tensor for any rows asked for. A tensor is one; so is a file read on demand."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, rows: Tensor, /) -> Tensor: ...
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Inputs with their labels, which are positions in the net's class list."""
+
+    inputs: Inputs
+    labels: Tensor
+    encoded: bool = False
+    """The inputs are already features of a frozen backbone."""
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+
+@dataclass(frozen=True)
+class Task:
+    index: int
+    """How many tasks came before."""
+    classes: tuple[str, ...]
+    """The names in this batch, new or returning."""
+    train: Examples
+    held_out: Examples
+    """Examples of old and new classes that nothing trains on. Settings are chosen on them. There may be none."""

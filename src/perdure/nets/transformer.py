@@ -1,0 +1,69 @@
+"""One transformer block for ViTs and BERTs, on tokens packed with no padding.
+
+The usual checkpoints are converted to it when a model is created. A stored model then opens without importing timm or
+transformers, which take longer to import than torch, and does not depend on their versions.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from perdure.ops.kernels import attention, linear_gelu
+from perdure.settings.spec import Spec
+
+Runs = Sequence[tuple[int, int]]
+"""How packed tokens divide into sequences: (number of sequences, their length), run after run."""
+
+
+class BlockSpec(Spec):
+    width: int
+    heads: int
+    hidden: int
+    eps: float
+    norm_first: bool
+    layer_scale: bool = False
+
+
+class Block(nn.Module):
+    def __init__(self, spec: BlockSpec) -> None:
+        super().__init__()
+        self.spec = spec
+        self.qkv = nn.Linear(spec.width, 3 * spec.width)
+        self.proj = nn.Linear(spec.width, spec.width)
+        self.fc1 = nn.Linear(spec.width, spec.hidden)
+        self.fc2 = nn.Linear(spec.hidden, spec.width)
+        self.norm1 = nn.LayerNorm(spec.width, spec.eps)
+        self.norm2 = nn.LayerNorm(spec.width, spec.eps)
+        self.scale1 = nn.Parameter(torch.ones(spec.width)) if spec.layer_scale else None
+        self.scale2 = nn.Parameter(torch.ones(spec.width)) if spec.layer_scale else None
+
+    def forward(self, x: Tensor, runs: Runs, first_only: bool = False) -> Tensor:
+        """(tokens, width) to the same, or to (sequences, width) when only each first token is wanted."""
+        mixed = self._attend(self.qkv(self.norm1(x) if self.spec.norm_first else x), runs, first_only)
+        if first_only:
+            x = torch.cat([run[:, 0] for run in sequences(x, runs)])
+        x = _add(x, self.proj(mixed), self.scale1)
+        if self.spec.norm_first:
+            return _add(x, self.fc2(linear_gelu(self.fc1, self.norm2(x))), self.scale2)
+        x = self.norm1(x)
+        return self.norm2(_add(x, self.fc2(linear_gelu(self.fc1, x)), self.scale2))
+
+    def _attend(self, qkv: Tensor, runs: Runs, first_only: bool) -> Tensor:
+        mixed = []
+        for run in sequences(qkv, runs):
+            query, key, value = run.unflatten(2, (3, self.spec.heads, -1)).permute(2, 0, 3, 1, 4)
+            output = attention(query[:, :, :1] if first_only else query, key, value)
+            mixed.append(output.transpose(1, 2).reshape(-1, self.spec.width))
+        return mixed[0] if len(mixed) == 1 else torch.cat(mixed)
+
+
+def sequences(tokens: Tensor, runs: Runs) -> list[Tensor]:
+    """Packed (tokens, width) as one (sequences, length, width) view for each run."""
+    pieces = tokens.split([count * length for count, length in runs])
+    return [piece.unflatten(0, run) for piece, run in zip(pieces, runs, strict=True)]
+
+
+def _add(stream: Tensor, branch: Tensor, scale: Tensor | None) -> Tensor:
+    """The residual stream stays float32, so that rounding does not pile up over the blocks."""
+    return stream + branch if scale is None else torch.addcmul(stream, branch, scale)

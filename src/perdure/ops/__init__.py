@@ -1,0 +1,1 @@
+"""Pure tensor maths, with no knowledge of models, tasks or files."""

@@ -1,0 +1,1 @@
+"""Frozen, validated settings, and the recipes that hold them."""

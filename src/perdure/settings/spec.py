@@ -1,0 +1,60 @@
+"""The base of every group of settings, and the groups that all recipes share."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Kind = Literal["image", "text", "vector"]
+Precision = Literal["auto", "float32"]
+FIXED: dict[str, Any] = {"fixed": True}
+"""Marks a setting that shapes stored state, so that it can only be chosen when a model is created."""
+
+
+class Spec(BaseModel):
+    """Settings that cannot change once validated, and that refuse unknown keys."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+
+class Intake(Spec):
+    """What a backbone needs of an input. Anything beyond that is cut before the input is stored."""
+
+    kind: Kind
+    size: int
+    """An image's side in pixels, a text's most characters, or a vector's length."""
+
+
+class GateSpec(Spec):
+    """When an update is refused."""
+
+    tolerance: float = Field(0.02, ge=0, le=1, description="Accuracy that old classes may lose among themselves.")
+    confidence: float = Field(0.95, ge=0.5, lt=1, description="How sure the gate must be before it refuses.")
+    separation: float = Field(
+        0.8, gt=0.5, lt=1, description="Two-way accuracy below which a new class counts as the same as an old one."
+    )
+
+
+class ProbeSpec(Spec):
+    """What the model holds out of each batch to judge later updates."""
+
+    per_class: int = Field(20, ge=0, le=20, description="Most examples kept for a class.", json_schema_extra=FIXED)
+    keep: Literal["inputs", "features", "nothing"] = Field(
+        "inputs",
+        description="Keep the inputs, only their features (frozen backbones), or nothing.",
+        json_schema_extra=FIXED,
+    )
+
+
+class TrainSpec(Spec):
+    """How a stage of gradient descent runs."""
+
+    epochs: int = Field(5, ge=1, description="Passes over the batch.")
+    batch_size: int = Field(32, ge=1, description="Examples in a step.")
+    optimiser: Literal["adamw", "sgd"] = Field("adamw", description="The update rule.")
+    lr: float | None = Field(
+        None, gt=0, description="The backbone's learning rate; unset, 3e-5 if it is pretrained and head_lr if not."
+    )
+    head_lr: float = Field(3e-3, gt=0, description="The head's learning rate.")
+    momentum: float = Field(0.9, ge=0, lt=1, description="SGD's momentum.")
+    weight_decay: float = Field(0.0, ge=0, description="Weight decay.")
+    schedule: Literal["cosine", "constant"] = Field("cosine", description="How the rates change over the steps.")
