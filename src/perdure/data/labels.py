@@ -8,23 +8,27 @@ import numpy as np
 
 from perdure.errors import PerdureError
 
+# No-break spaces, zero-width spaces and byte-order marks come along unseen with pasted text and joined files.
+_UNSEEN = str.maketrans("\u00a0\u202f", "  ", "\u200b\ufeff")
+
 
 def clean(name: str) -> str:
     """The name without outer spaces and in composed form, since macOS stores `é` in file names as two characters."""
-    return unicodedata.normalize("NFC", name).strip()
+    return unicodedata.normalize("NFC", name.translate(_UNSEEN)).strip()
 
 
 def check_case(names: Iterable[str], known: Iterable[str] = ()) -> None:
     """Refuse names that differ only in letter case, among themselves or from the classes that a model knows."""
     model = set(known)
-    spellings = {name.casefold(): name for name in model}
+    # Case folding would also join different words, such as Maße and Masse.
+    spellings = {name.lower(): name for name in model}
     for name in sorted(set(names) - model):
-        other = spellings.setdefault(name.casefold(), name)
+        other = spellings.setdefault(name.lower(), name)
         if other in model:
             raise PerdureError(
                 f"The data's class {name!r} and the model's class {other!r} differ only in letter case. If they are "
-                f"one class, spell it {other!r} in the data, or rename the model's with `perdure classes MODEL "
-                "--rename OLD NEW`. If they are two, give one a name that differs in more than case."
+                f"one class, spell it {other!r} in the data. If they are two, give the new one a name that differs "
+                "in more than case."
             )
         if other != name:
             raise PerdureError(
