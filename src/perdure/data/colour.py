@@ -34,7 +34,7 @@ def to_rgb(image: Image.Image) -> Image.Image:
 def _eight_bit(image: Image.Image) -> Image.Image:
     """Pillow's own conversion clips deep grey at 255, which turns nearly all of it white."""
     values = np.nan_to_num(np.asarray(image, dtype=np.float32))
-    if image.mode.startswith("I;16") or (image.format in ("PNG", "PPM") and image.mode == "I"):
+    if image.mode.startswith("I;16") or (image.format == "PPM" and image.mode == "I"):
         white = 65535.0
     else:
         # Floats and 32-bit integers declare no range, so take the smallest usual one that holds them.

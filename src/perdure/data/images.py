@@ -8,7 +8,7 @@ from threading import Lock
 from typing import IO
 
 import numpy as np
-from PIL import Image, JpegImagePlugin, PngImagePlugin, UnidentifiedImageError
+from PIL import Image, ImageOps, JpegImagePlugin, PngImagePlugin, UnidentifiedImageError
 
 from perdure.data.arrays import as_pixels
 from perdure.data.colour import to_rgb
@@ -32,16 +32,6 @@ _FORMATS = (
     "PPM",
 )
 _TOO_LARGE = f"the image has more than {MAX_PIXELS // 10**6} megapixels"
-_ORIENTATION = 0x0112
-_UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 # A caller's image may still be unread, and may occur twice in one batch.
 _LOADING = Lock()
 
@@ -66,8 +56,9 @@ def decode(content: Content, *, least_side: int | None = None) -> Image.Image:
             raise PerdureError("EPS images are not read")
         _check_size(content)
         with _LOADING:
-            content.load()
-        return _shown(content)
+            copy = content.copy()
+        copy.format = content.format
+        return _shown(copy)
     except (PerdureError, MemoryError):
         raise
     except FileNotFoundError as error:
@@ -110,11 +101,10 @@ def _check_size(image: Image.Image) -> None:
 
 
 def _shown(image: Image.Image) -> Image.Image:
-    turn = None
-    with suppress(Exception):  # Viewers show a photo with damaged EXIF as it is stored.
-        turn = _UPRIGHT.get(image.getexif().get(_ORIENTATION, 1))
+    """Turns the image given, which must be loaded and not the caller's own."""
+    # Viewers pass over damaged EXIF. In place, the turn is kept even when Pillow then fails to rewrite the other tags.
+    with suppress(Exception):
+        ImageOps.exif_transpose(image, in_place=True)
     shown = to_rgb(image)
-    if turn is not None:
-        shown = shown.transpose(turn)
     shown.info = {}
     return shown
