@@ -39,8 +39,7 @@ class Header(NamedTuple):
 
 
 def fold(name: str) -> str:
-    # Joining files leaves a byte-order mark in front of each later header.
-    return clean(name.replace("\ufeff", "")).casefold()
+    return clean(name).casefold()
 
 
 @dataclass(frozen=True)
@@ -113,6 +112,10 @@ def _fault(role: str, found: list[int], asked: str | None, usual: Sequence[str],
     if asked:
         return f"--{role}-column names {asked!r}, which is not among them.{suggestion(asked, header)}"
     return f"None has a usual name for the {role}s ({', '.join(usual)}): choose one with --{role}-column."
+
+
+def empty_table(path: object) -> PerdureError:
+    return PerdureError(f"{path} is empty. A table needs a header row and one row per example.")
 
 
 def header_notes(rows: Sequence[Sequence[str]], header: Header, where: object) -> list[str]:

@@ -4,11 +4,11 @@ import csv
 import io
 import re
 from collections import Counter
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path
 from typing import Any
 
-from perdure.data.columns import HEADER_ROWS, Header, Table, Wanted, data_rows, header_notes
+from perdure.data.columns import HEADER_ROWS, Header, Table, Wanted, data_rows, empty_table, header_notes
 from perdure.data.encoding import read_text
 from perdure.errors import PerdureError
 
@@ -20,38 +20,41 @@ def read(path: Path, wanted: Wanted) -> Table:
     text, notes = read_text(path)
     csv.field_size_limit(max(csv.field_size_limit(), min(len(text) + 1, 2**31 - 1)))
     separators = sorted(_SEPARATORS, key=lambda separator: (separator == "\t") != (path.suffix.lower() == ".tsv"))
-    if declared := re.match(r'"?sep=(.)"?[,;\t ]*(?=\n)', text, re.IGNORECASE):
+    if declared := re.match(r'"?sep=([^\s"]|\t)"?[,;\t ]*(?=\n)', text, re.IGNORECASE):
         # Its line break stays, so that later lines keep their numbers.
         text, separators = text[declared.end() :], [declared[1]]
-    guesses = [guess for separator in separators if (guess := _guess(text, separator, wanted))]
-    if not guesses:
-        raise PerdureError(f"{path} is empty. A table needs a header row and one row per example.")
-    _, separator, header, top = max(guesses, key=lambda guess: guess[0])
+    dialect, header, top = _find_header(text, separators, wanted, path)
     names = top[header.position]
     if path.suffix.lower() == ".txt" and not header.names_found:
         raise PerdureError(f"{path} has no header that names its columns. Add a first line, such as `text`.")
     columns = wanted.choose(names, path)
-    dialect = {
+    separator = dialect["delimiter"]
+    if len(names) == 1:
         # With one column there is nothing to separate, and spreadsheets then leave commas unquoted.
-        "delimiter": separator if len(names) > 1 else _NO_SEPARATOR,
-        "skipinitialspace": any(name.startswith(" ") for name in names),
-    }
+        dialect["delimiter"] = _NO_SEPARATOR
     rows = _parse(text, path, dialect, header.position + 1)
     _check_widths(rows, len(names), separator)
     return Table(names[columns[0]], data_rows(rows, names, columns), notes + header_notes(top, header, path))
 
 
-def _guess(text: str, separator: str, wanted: Wanted) -> tuple[tuple[int, ...], str, Header, list[list[str]]] | None:
-    """How well a separator explains the top of the file, with the header and the rows that it gives."""
-    top = list(islice(csv.reader(io.StringIO(text), delimiter=separator), HEADER_ROWS))
-    spaced = list(islice(csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True), HEADER_ROWS))
-    header = wanted.find_header(spaced)
-    if header is None:
-        return None
-    if header.position < len(top) and any(cell.startswith(" ") for cell in top[header.position]):
-        spaced[header.position] = [f" {cell}" for cell in spaced[header.position]]
-    earliest = -header.position if header.names_found else 0
-    return (header.names_found, earliest, len(spaced[header.position])), separator, header, spaced
+def _find_header(
+    text: str, separators: list[str], wanted: Wanted, path: Path
+) -> tuple[dict[str, Any], Header, list[list[str]]]:
+    """The dialect that best explains the top of the file, with the header and the rows that it gives."""
+    lines = io.StringIO(text)
+    guesses = []
+    for separator, spaced in product(separators, (False, True)):
+        dialect: dict[str, Any] = {"delimiter": separator, "skipinitialspace": spaced}
+        lines.seek(0)
+        top = list(islice(csv.reader(lines, **dialect), HEADER_ROWS))
+        if header := wanted.find_header(top):
+            names = top[header.position]
+            earliest = -header.position if header.names_found else 0
+            unpadded = not any(name.startswith(" ") for name in names)
+            guesses.append(((header.names_found, earliest, len(names), unpadded), (dialect, header, top)))
+    if not guesses:
+        raise empty_table(path)
+    return max(guesses, key=lambda guess: guess[0])[1]
 
 
 def _parse(text: str, path: Path, dialect: dict[str, Any], skip: int) -> list[tuple[str, list[str]]]:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from perdure.data.columns import Table, Wanted, data_rows, header_notes
+from perdure.data.columns import Table, Wanted, data_rows, empty_table, header_notes
 from perdure.data.labels import as_text
 from perdure.errors import PerdureError, listing
 
@@ -13,7 +13,7 @@ def read(path: Path, wanted: Wanted) -> Table:
     sheets = _sheets(path)
     headers = {name: header for name, rows in sheets.items() if (header := wanted.find_header(rows))}
     if not headers:
-        raise PerdureError(f"{path} is empty. A table needs a header row and one row per example.")
+        raise empty_table(path)
     most = max(header.names_found for header in headers.values())
     name, *rivals = (name for name, header in headers.items() if header.names_found == most)
     rows, header = sheets[name], headers[name]
@@ -35,11 +35,8 @@ def read(path: Path, wanted: Wanted) -> Table:
 def _sheets(path: Path) -> dict[str, list[list[str]]]:
     try:
         with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
-            return {
-                sheet.name: [
-                    list(map(as_text, row))
-                    for row in book.get_sheet_by_name(sheet.name).to_python(skip_empty_area=False)
-                ]
+            sheets = {
+                sheet.name: book.get_sheet_by_name(sheet.name, load_merged_cells=False).to_python(skip_empty_area=False)
                 for sheet in book.sheets_metadata
                 if sheet.typ == SheetTypeEnum.WorkSheet and sheet.visible == SheetVisibleEnum.Visible
             }
@@ -47,3 +44,4 @@ def _sheets(path: Path) -> dict[str, list[list[str]]]:
         raise PerdureError(
             f"{path} cannot be read as an Excel workbook ({error}). Save it as xlsx without a password, or as CSV."
         ) from error
+    return {name: [list(map(as_text, row)) for row in rows] for name, rows in sheets.items()}

@@ -23,6 +23,11 @@ def is_image(path: Path) -> bool:
     return has_image_suffix(path.name) and (path.is_file() or not path.exists())
 
 
+def is_file(path: str | Path) -> bool:
+    """For any text, where pathlib raises on one that is too long to be a path."""
+    return os.path.isfile(path)  # noqa: PTH113
+
+
 def is_table(path: Path) -> bool:
     return path.suffix.lower() in TABLE_SUFFIXES
 

@@ -31,6 +31,11 @@ def read_classes(root: Path) -> Source:
         *_ignored("files that are not images", others),
         *_ignored("files that lie beside the class folders, in no class", [str(path) for path in loose]),
     ]
+    if len(folders) - len(empty) == 1 and not any(Path(path).parent.parent == root for path, _ in images):
+        notes.append(
+            f"Read all of {root} as the one class {images[0][1]!r}. If that folder's subfolders are the classes, "
+            "name it instead."
+        )
     return _source(images, notes)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from PIL.Image import Image
 
 from perdure.data.arrays import as_array, pixel_fault
-from perdure.data.files import has_image_suffix
+from perdure.data.files import has_image_suffix, is_file
 from perdure.data.labels import as_text, clean
 from perdure.data.records import check_kind, labelled, listed, text_problem
 from perdure.data.source import Record, Source
@@ -78,29 +78,25 @@ def common_kind(found: list[tuple[Kind | None, Record]], wanted: Kind | None) ->
     for other, record in present:
         if other != kind:
             raise PerdureError(f"The inputs mix {kind}s ({first.place}) and {other}s ({record.place}). Give one kind.")
-        if kind == "vector" and (size := np.size(record.content)) != np.size(first.content):  # type: ignore[arg-type]
+        if kind == "vector" and (size := _length(record)) != _length(first):
             raise PerdureError(
-                f"{record.place} has {size} numbers, but {first.place} has {np.size(first.content)}. "  # type: ignore[arg-type]
+                f"{record.place} has {size} numbers, but {first.place} has {_length(first)}. "
                 "Give vectors of one length."
             )
     check_kind(kind, wanted, "The data")
-    if (
-        kind == "text"
-        and wanted is None
-        and all(has_image_suffix(r.name) and _is_file(r.name) for _, r in present[:20])
-    ):
+    if kind == "text" and wanted is None and all(has_image_suffix(r.name) and is_file(r.name) for _, r in present[:20]):
         raise PerdureError(
             f"The texts are paths of images, such as {first.name!r}. To learn the images, pass each as a pathlib.Path."
         )
     return kind
 
 
+def _length(vector: Record) -> int:
+    return np.asarray(vector.content).size
+
+
 def _is_path(text: str) -> bool:
-    return has_image_suffix(text) or _is_file(text)
-
-
-def _is_file(text: str) -> bool:
-    return os.path.isfile(text)  # noqa: PTH113 (pathlib's raises on a long text)
+    return has_image_suffix(text) or is_file(text)
 
 
 def _is_missing(value: Any) -> bool:

@@ -28,7 +28,9 @@ def read(path: Path, wanted: Wanted) -> Source:
         labels = [""] * count if label_at is None else _labels(file, schema.field(label_at), path)
         if not _holds_images(column.type):
             cells = enumerate(zip(map(as_text, _values(file, column, path)), labels, strict=True), 1)
-            rows = [Row(f"{path}, row {n}", text, label) for n, (text, label) in cells if text.strip() or label]
+            rows = [Row(f"{path}, row {n}", text, label) for n, (text, label) in cells]
+            if wanted.labels:
+                rows = [row for row in rows if row.input.strip() or row.label]
             return from_table(path, Table(column.name, rows, []), wanted)
     check_kind("image", wanted.kind, f"The column {column.name!r} of {path}")
 

@@ -1,10 +1,9 @@
 """A table's rows as records: texts, or paths of images relative to the table."""
 
-import os
 from pathlib import Path
 
 from perdure.data.columns import IMAGE_NAMES, TEXT_NAMES, Row, Table, Wanted, fold
-from perdure.data.files import has_image_suffix
+from perdure.data.files import has_image_suffix, is_file
 from perdure.data.labels import clean
 from perdure.data.records import check_kind, labelled, listed, text_problem
 from perdure.data.source import Record, Source
@@ -33,8 +32,8 @@ def image_at(folder: Path, written: str, place: str) -> Record:
 
 
 def _locate(folder: Path, name: str) -> Path:
-    # A table made on Windows has backslashes. Unlike pathlib, os.path never raises on a cell that is no valid path.
-    if "\\" in name and not os.path.exists(folder / name):  # noqa: PTH110
+    # A table made on Windows has backslashes.
+    if "\\" in name and not is_file(folder / name):
         return folder / name.replace("\\", "/")
     return folder / name
 
@@ -53,5 +52,5 @@ def _kind(path: Path, table: Table, wanted: Wanted) -> Kind:
     cells = [cell for row in table.rows[:200] if (cell := row.input.strip())]
     if not cells:
         return wanted.kind or "text"
-    paths = sum(has_image_suffix(cell) or os.path.isfile(_locate(path.parent, cell)) for cell in cells)  # noqa: PTH113
+    paths = sum(has_image_suffix(cell) or is_file(_locate(path.parent, cell)) for cell in cells)
     return "image" if paths * 2 > len(cells) else "text"

@@ -29,7 +29,7 @@ class Found(NamedTuple):
 def find(folder: Path, split: str) -> Found:
     """Where the examples are, taking only `split` from a folder of named splits."""
     folders, files = children(folder)
-    splits = _table_splits(files) or _folder_splits(folders)
+    splits = _folder_splits(folders) | _table_splits(files)
     if splits:
         return _choose(folder, splits, split)
     if inner := _data_folder(folders, files):
