@@ -22,13 +22,18 @@ def dump(module: nn.Module) -> bytes:
 
 
 def restore(module: nn.Module, tensors: Mapping[str, Tensor]) -> None:
-    """Give a module the stored tensors, whatever shapes they have grown to."""
+    """Give a module the stored tensors, whatever shapes they have grown to, on the device where it already is.
+
+    The module takes the tensors themselves, to save a copy. Clone them first if anything else still uses them.
+    """
     slots = module.state_dict(keep_vars=True)
     if differing := slots.keys() ^ tensors.keys():
         raise PerdureError(f"The stored weights do not fit the network. They differ in {listing(sorted(differing))}.")
     replacements: dict[int, Tensor] = {}
     for name, slot in slots.items():
-        tensor = nn.Parameter(tensors[name], slot.requires_grad) if isinstance(slot, nn.Parameter) else tensors[name]
+        tensor = tensors[name] if slot.is_meta else tensors[name].to(slot.device)
+        if isinstance(slot, nn.Parameter):
+            tensor = nn.Parameter(tensor, slot.requires_grad)
         owner, _, attribute = name.rpartition(".")
         # Tied weights stay tied.
         setattr(module.get_submodule(owner), attribute, replacements.setdefault(id(slot), tensor))

@@ -14,7 +14,7 @@ def fast_dtype(device: torch.device, precision: Precision) -> torch.dtype:
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
-        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+        native = device.type == "cpu" and _cpu_has_bfloat16()
     return torch.bfloat16 if native else torch.float32
 
 
@@ -23,21 +23,37 @@ def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=dtype == torch.bfloat16)
 
 
-def _onednn(tensor: Tensor) -> bool:
-    # torch sends float32 products to MKL, which leaves AVX-512 idle on AMD processors. oneDNN uses it.
+def _has_onednn() -> bool:
+    # These operators are private to torch, so a build or a release may lack them.
+    operators = ("_linear_pointwise", "_reorder_linear_weight", "_is_mkldnn_bf16_supported")
     return (
-        tensor.device.type == "cpu"
-        and tensor.dtype != torch.float64
-        and torch.backends.mkldnn.is_available()
+        torch.backends.mkldnn.is_available()
+        and bool(torch.backends.mkldnn.enabled)
         and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+        and all(hasattr(torch.ops.mkldnn, name) for name in operators)
     )
 
 
+def _cpu_has_bfloat16() -> bool:
+    """The instructions alone are not enough: torch reaches them through oneDNN."""
+    instructions = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)()
+    return instructions and _has_onednn() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
+
+def _onednn(tensor: Tensor) -> bool:
+    # torch sends float32 products to MKL, which leaves AVX-512 idle on AMD processors. oneDNN uses it.
+    if tensor.device.type != "cpu" or not tensor.numel():
+        return False
+    return _has_onednn() if tensor.dtype == torch.float32 else tensor.dtype == torch.bfloat16 and _cpu_has_bfloat16()
+
+
 def product(left: Tensor, right: Tensor) -> Tensor:
-    """left @ right.T for (n, k) and (m, k), without a gradient."""
-    if _onednn(left) and left.numel() and right.numel():
+    """left @ right.T for (n, k) and (m, k), in their own dtype and without a gradient."""
+    left, right = left.detach(), right.detach()
+    if left.dtype == right.dtype and _onednn(left) and _onednn(right):
         return torch.ops.mkldnn._linear_pointwise(left.contiguous(), right.contiguous(), None, "none", [], "")
-    return left @ right.T
+    with torch.autocast(left.device.type, enabled=False):
+        return left @ right.T
 
 
 class PackedLinear(nn.Module):
@@ -47,16 +63,17 @@ class PackedLinear(nn.Module):
         super().__init__()
         # Some libraries read a layer's weight and bias instead of calling it.
         self.weight, self.bias = layer.weight, layer.bias
+        self.in_features, self.out_features = layer.in_features, layer.out_features
         self.dtype = dtype
-        self.onednn = _onednn(layer.weight)
-        weight = layer.weight.detach().to(dtype)
+        weight = layer.weight.detach().to(dtype).contiguous()
+        self.onednn = _onednn(weight)
         self.packed = torch.ops.mkldnn._reorder_linear_weight(weight, 1024) if self.onednn else weight
         self.offset = None if layer.bias is None else layer.bias.detach().to(dtype)
 
     def forward(self, x: Tensor, gelu: bool = False) -> Tensor:
         x = x.to(self.dtype)
         if self.onednn:
-            activation = ("gelu", [], "none") if gelu else ("none", [], "")
+            activation: tuple[str, list[float], str] = ("gelu", [], "none") if gelu else ("none", [], "")
             return torch.ops.mkldnn._linear_pointwise(x.contiguous(), self.packed, self.offset, *activation)
         y = F.linear(x, self.packed, self.offset)
         return F.gelu(y) if gelu else y
@@ -72,7 +89,9 @@ def attention(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     if query.device.type != "cpu":
         return F.scaled_dot_product_attention(query, key, value)
     with torch.autocast("cpu", enabled=False):
-        # On a CPU the fused kernel gains nothing from bfloat16. Plain products do, once they are large enough.
-        if query.dtype == torch.bfloat16 and query.shape[2] >= 128:
+        # On a CPU the fused kernel gains nothing from bfloat16. Plain products do, once they are large enough,
+        # but their memory grows with the square of the length.
+        if query.dtype == torch.bfloat16 and 128 <= query.shape[2] <= 2048:
             return ((query * query.shape[-1] ** -0.5) @ key.mT).softmax(-1) @ value
-        return F.scaled_dot_product_attention(query.float(), key.float(), value.float()).to(query.dtype)
+        wide = torch.promote_types(query.dtype, torch.float32)
+        return F.scaled_dot_product_attention(query.to(wide), key.to(wide), value.to(wide)).to(query.dtype)
