@@ -4,6 +4,7 @@ It is called with float32 (batch, 3, size, size) images in 0..1, with a list of 
 vectors, and returns one row of features for each.
 """
 
+import copy
 from collections.abc import Sequence
 from typing import Literal
 
@@ -11,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from perdure.core.net import Backbone
-from perdure.errors import PerdureError
+from perdure.errors import PerdureError, listing
 from perdure.nets.small import VectorBackbone
 from perdure.nets.text import PAD, padded
 from perdure.nets.vision import ImageBackbone, Pixels
@@ -58,11 +59,26 @@ class CustomVector(VectorBackbone):
         self.module = module
 
     def forward(self, vectors: Tensor) -> Tensor:
-        return self.module(vectors).flatten(1)
+        # A module that works in place would otherwise overwrite the examples.
+        return self.module(vectors.clone()).flatten(1)
 
 
 def wrap(spec: CustomSpec, module: nn.Module) -> Backbone:
-    return {"image": CustomImage, "text": CustomText, "vector": CustomVector}[spec.intake.kind](spec, module)
+    match spec.intake.kind:
+        case "image":
+            return CustomImage(spec, module)
+        case "text":
+            return CustomText(spec, module)
+        case "vector":
+            return CustomVector(spec, module)
+
+
+def adopt(module: nn.Module) -> nn.Module:
+    """A copy on the CPU and in training mode, as every new backbone is. The user's instance stays as it was."""
+    try:
+        return copy.deepcopy(module).cpu().train()
+    except Exception as error:
+        raise PerdureError(f"The backbone must allow copy.deepcopy and hold real weights: {error}") from error
 
 
 def measure(module: nn.Module, intake: Intake) -> CustomSpec:
@@ -75,7 +91,10 @@ def measure(module: nn.Module, intake: Intake) -> CustomSpec:
             features = module.eval()(sample)
     except Exception as error:
         hint = " Set image_size if it needs another size." if intake.kind == "image" else ""
-        raise PerdureError(f"The backbone failed on {takes}: {error}.{hint}") from error
-    if not isinstance(features, Tensor) or features.ndim < 2 or len(features) != 2:
+        raise PerdureError(f"The backbone failed on {takes}: {str(error).rstrip('.')}.{hint}") from error
+    module.train()
+    if others := [name for name, value in module.state_dict().items() if not isinstance(value, Tensor)]:
+        raise PerdureError(f"Only tensors can be stored, and the backbone's state_dict also has {listing(others)}.")
+    if not isinstance(features, Tensor) or features.ndim < 2 or len(features) != 2 or not features.numel():
         raise PerdureError(f"Given {takes}, the backbone must return a tensor with one row of features for each.")
     return CustomSpec(intake=intake, width=features[0].numel())

@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 import torch
+from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -18,7 +19,7 @@ from perdure.settings.spec import Intake, Spec
 
 class SmallSpec(Spec):
     family: Literal["small-cnn", "ngrams", "identity", "small-mlp"]
-    size: int
+    size: PositiveInt
 
 
 class SmallCnn(ImageBackbone):
@@ -81,7 +82,7 @@ class VectorBackbone(Backbone):
         self.intake, self.width = Intake(kind="vector", size=length), width
 
     def collate(self, items: Sequence[np.ndarray]) -> Tensor:
-        return torch.from_numpy(np.stack(items))
+        return torch.from_numpy(np.stack(items, dtype=np.float32))
 
 
 class Identity(VectorBackbone):

@@ -7,12 +7,14 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
+from pydantic import Field, PositiveInt
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from perdure.core.net import Backbone
-from perdure.nets.transformer import Block, BlockSpec, sequences
+from perdure.errors import PerdureError
+from perdure.nets.transformer import MOST_BLOCKS, Block, BlockSpec, sequences
 from perdure.settings.spec import Intake, Spec
 
 PAD = -1
@@ -29,11 +31,20 @@ def padded(rows: Sequence[Sequence[int]]) -> Tensor:
     return torch.from_numpy(batch)
 
 
+class Dense(Spec):
+    """A layer that some sentence encoders apply after pooling."""
+
+    width: PositiveInt
+    tanh: bool
+
+
 class Tokens(Spec):
     """How a text becomes tokens, and its tokens one feature."""
 
-    most: int
+    most: PositiveInt
     pooling: Literal["mean", "first", "last", "max"]
+    prompt: str = ""
+    dense: tuple[Dense, ...] = ()
 
 
 class TextBackbone(Backbone):
@@ -44,14 +55,22 @@ class TextBackbone(Backbone):
     """The tokenizer's JSON, as bytes, so that it is stored with the weights."""
 
     def __init__(self, tokens: Tokens, width: int) -> None:
+        """`width` is that of a token's state."""
         super().__init__()
         self.tokens, self.width = tokens, width
+        self.dense = nn.ModuleList()
+        for layer in tokens.dense:
+            self.dense.append(nn.Linear(self.width, layer.width))
+            self.width = layer.width
         self.intake = Intake(kind="text", size=tokens.most * CHARACTERS_PER_TOKEN)
         self.register_buffer("vocabulary", torch.empty(0, dtype=torch.uint8))
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
-        tokenizer = Tokenizer.from_buffer(self.vocabulary.cpu().numpy().tobytes())
+        try:
+            tokenizer = Tokenizer.from_buffer(self.vocabulary.cpu().numpy().tobytes())
+        except Exception as error:  # The tokenizers library raises the base class.
+            raise PerdureError(f"The backbone's tokenizer cannot be read: {error}") from error
         tokenizer.no_padding()
         tokenizer.enable_truncation(self.tokens.most)
         return tokenizer
@@ -61,7 +80,8 @@ class TextBackbone(Backbone):
         return {name: value for name, value in super().__getstate__().items() if name != "tokenizer"}
 
     def collate(self, items: Sequence[str]) -> Tensor:
-        return padded([encoding.ids or [0] for encoding in self.tokenizer.encode_batch_fast(list(items))])
+        encodings = self.tokenizer.encode_batch_fast([self.tokens.prompt + text for text in items])
+        return padded([encoding.ids or [0] for encoding in encodings])
 
     def forward(self, ids: Tensor) -> Tensor:
         lengths, order = (ids != PAD).sum(1).sort(stable=True)
@@ -71,7 +91,10 @@ class TextBackbone(Backbone):
             distinct, counts = (part.tolist() for part in piece.unique_consecutive(return_counts=True))
             runs = [ids[run, :length].long() for run, length in zip(rows.split(counts), distinct, strict=True)]
             pooled += [self._pool(states.float()) for states in self.states(runs)]
-        return torch.cat(pooled)[order.argsort()]
+        features = torch.cat(pooled)[order.argsort()]
+        for spec, layer in zip(self.tokens.dense, self.dense, strict=True):
+            features = layer(features).tanh() if spec.tanh else layer(features)
+        return features
 
     @abstractmethod
     def states(self, runs: list[Tensor]) -> list[Tensor]:
@@ -91,15 +114,15 @@ class BertSpec(Spec):
     family: Literal["bert"] = "bert"
     tokens: Tokens
     block: BlockSpec
-    depth: int
+    depth: int = Field(gt=0, le=MOST_BLOCKS)
 
 
 class Bert(TextBackbone):
     def __init__(self, spec: BertSpec) -> None:
         super().__init__(spec.tokens, spec.block.width)
-        self.words = nn.Parameter(torch.empty(0, self.width))
-        self.positions = nn.Parameter(torch.empty(spec.tokens.most, self.width))
-        self.norm_in = nn.LayerNorm(self.width, spec.block.eps)
+        self.words = nn.Parameter(torch.empty(0, spec.block.width))
+        self.positions = nn.Parameter(torch.empty(spec.tokens.most, spec.block.width))
+        self.norm_in = nn.LayerNorm(spec.block.width, spec.block.eps)
         self.blocks = nn.ModuleList(Block(spec.block) for _ in range(spec.depth))
 
     def states(self, runs: list[Tensor]) -> list[Tensor]:
@@ -126,10 +149,12 @@ class HubText(TextBackbone):
     """A text encoder of the transformers library."""
 
     def __init__(self, spec: HubTextSpec) -> None:
-        from perdure.nets.hub import blank_model
+        from perdure.nets.hub import TEXT_MODELS, blank_model
 
         super().__init__(spec.tokens, spec.width)
-        self.model = blank_model(spec.config)
+        self.model = blank_model(spec.config, TEXT_MODELS)
+        # The first DeBERTa masks its attention with a number that bfloat16 cannot hold.
+        self.mixed_precision = spec.config["model_type"] != "deberta"
 
     def states(self, runs: list[Tensor]) -> list[Tensor]:
         return [self.model(input_ids=run, attention_mask=torch.ones_like(run)).last_hidden_state for run in runs]

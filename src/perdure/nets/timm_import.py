@@ -8,9 +8,9 @@ from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor
 
 from perdure.core.state import restore
-from perdure.errors import PerdureError, suggestion
+from perdure.errors import PerdureError, listing, suggestion
 from perdure.nets.transformer import BlockSpec
-from perdure.nets.vision import Pixels, TimmSpec, Vit, VitSpec
+from perdure.nets.vision import Pixels, TimmSpec, Vit, VitSpec, shape_arguments, size_error
 
 Weights = dict[str, Tensor]
 LARGEST_NATIVE_SIZE = 384
@@ -23,14 +23,27 @@ def timm_model(name: str, size: int | None, config: dict[str, Any]) -> tuple[Vit
     if not timm.is_model(architecture):
         hint = suggestion(name, timm.list_pretrained())
         raise PerdureError(f"There is no backbone {name!r} in timm.{hint} `perdure list` shows the built-in ones.")
-    published = config.get("pretrained_cfg") or timm.get_pretrained_cfg(name).to_dict()  # type: ignore[union-attr]
+    published = config.get("pretrained_cfg", config) or _published(name)
     native = published["input_size"][-1]
     size = size or (224 if native > LARGEST_NATIVE_SIZE and architecture.startswith("vit_") else native)
-    arguments = config.get("model_args", {}) | ({"img_size": size} if published.get("fixed_input_size") else {})
+    arguments = {
+        key: value for key, value in shape_arguments(config.get("model_args", {})).items() if key != "num_classes"
+    }
+    if published.get("fixed_input_size"):
+        arguments["img_size"] = size
     model = timm.create_model(name, pretrained=True, num_classes=0, **arguments).eval()
     resize = int(size / min(1, published.get("crop_pct") or 1))
     pixels = Pixels(size=size, resize=resize, mean=published["mean"], std=published["std"])
     return describe(model, pixels, architecture, arguments)
+
+
+def _published(name: str) -> dict[str, Any]:
+    architecture, _, tag = name.partition(".")
+    trained = timm.list_pretrained(f"{architecture}.*")
+    if name not in trained and (tag or not timm.is_model_pretrained(architecture)):
+        others = f" It has {listing(trained)}." if trained else ""
+        raise PerdureError(f"timm has no pretrained weights for {name!r}.{others}")
+    return timm.get_pretrained_cfg(name).to_dict()  # type: ignore[union-attr]
 
 
 @torch.no_grad()
@@ -40,7 +53,10 @@ def describe(
     noise = torch.Generator().manual_seed(0)
     image = torch.randint(256, (1, 3, pixels.size, pixels.size), generator=noise, dtype=torch.uint8)
     mean, std = torch.tensor([pixels.mean, pixels.std])[..., None, None]
-    expected = model((image / 255 - mean) / std)
+    try:
+        expected = model((image / 255 - mean) / std)
+    except (RuntimeError, AssertionError, ValueError) as error:
+        raise size_error(architecture, pixels.size, error) from error
     if converted := _convert_vit(model, pixels):
         # timm's ViT has dozens of options. Comparing outputs covers them all, and those of later releases.
         with torch.device("meta"):
@@ -56,7 +72,8 @@ def _convert_vit(model: Any, pixels: Pixels) -> tuple[VitSpec, Weights] | None:
     theirs = model.state_dict()
     needed = {"cls_token", "pos_embed", "patch_embed.proj.weight", "norm.bias"}
     needed |= {f"blocks.0.{layer}.bias" for layer in ("attn.qkv", "attn.proj", "mlp.fc1", "mlp.fc2", "norm1")}
-    if type(model) is not VisionTransformer or not needed <= theirs.keys():
+    plain = type(model) is VisionTransformer
+    if not plain or not needed <= theirs.keys():
         return None
     width, hidden = theirs["blocks.0.mlp.fc2.weight"].shape
     if theirs["blocks.0.mlp.fc1.weight"].shape != (hidden, width):
@@ -65,6 +82,9 @@ def _convert_vit(model: Any, pixels: Pixels) -> tuple[VitSpec, Weights] | None:
     positions = theirs["pos_embed"][0]
     if not model.no_embed_class:
         prefix, positions = prefix + positions[: len(prefix)], positions[len(prefix) :]
+    kernel = theirs["patch_embed.proj.weight"]
+    if len(positions) != (pixels.size // kernel.shape[-1]) ** 2:
+        return None
     block = BlockSpec(
         width=width,
         heads=model.blocks[0].attn.num_heads,
@@ -73,7 +93,6 @@ def _convert_vit(model: Any, pixels: Pixels) -> tuple[VitSpec, Weights] | None:
         norm_first=True,
         layer_scale="blocks.0.ls1.gamma" in theirs,
     )
-    kernel = theirs["patch_embed.proj.weight"]
     spec = VitSpec(
         pixels=pixels,
         block=block,
@@ -95,4 +114,5 @@ def _convert_vit(model: Any, pixels: Pixels) -> tuple[VitSpec, Weights] | None:
                 key = key.replace(old, new)
             ours[key] = value
     with torch.device("meta"):
-        return (spec, ours) if ours.keys() == Vit(spec).state_dict().keys() else None
+        wanted, found = ({key: value.shape for key, value in state.items()} for state in (Vit(spec).state_dict(), ours))
+    return (spec, ours) if wanted == found else None

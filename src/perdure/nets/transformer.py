@@ -7,6 +7,7 @@ transformers, which take longer to import than torch, and does not depend on the
 from collections.abc import Sequence
 
 import torch
+from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from perdure.ops.kernels import attention, linear_gelu
@@ -14,13 +15,14 @@ from perdure.settings.spec import Spec
 
 Runs = Sequence[tuple[int, int]]
 """How packed tokens divide into sequences: (number of sequences, their length), run after run."""
+MOST_BLOCKS = 256
 
 
 class BlockSpec(Spec):
-    width: int
-    heads: int
-    hidden: int
-    eps: float
+    width: PositiveInt
+    heads: PositiveInt
+    hidden: PositiveInt
+    eps: PositiveFloat
     norm_first: bool
     layer_scale: bool = False
 

@@ -1,25 +1,35 @@
 """Image backbones: the built-in ViT, and any other network of timm or transformers."""
 
+import inspect
+import re
 from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
+from pydantic import Field, PositiveInt, field_validator
 from torch import Tensor, nn
 
 from perdure.core.net import Backbone
-from perdure.nets.transformer import Block, BlockSpec
+from perdure.errors import PerdureError, listing
+from perdure.nets.transformer import MOST_BLOCKS, Block, BlockSpec
 from perdure.settings.spec import Intake, Spec
+
+LARGEST_SIZE = 1024
 
 
 class Pixels(Spec):
     """How a square image becomes a network's input: scaled to `resize`, cut to its central `size`, normalised."""
 
-    size: int
-    resize: int
+    size: int = Field(gt=0, le=LARGEST_SIZE)
+    resize: int = Field(gt=0, le=2 * LARGEST_SIZE)
     mean: tuple[float, ...] = (0.0, 0.0, 0.0)
     std: tuple[float, ...] = (1.0, 1.0, 1.0)
+
+
+def size_error(name: str, size: int, error: Exception) -> PerdureError:
+    return PerdureError(f"The backbone {name!r} cannot take images of {size} pixels. Change image_size. ({error})")
 
 
 class ImageBackbone(Backbone):
@@ -32,11 +42,12 @@ class ImageBackbone(Backbone):
 
     def collate(self, items: Sequence[np.ndarray]) -> Tensor:
         side, size = self.pixels.resize, self.pixels.size
-        centre = slice((side - size) // 2, (side - size) // 2 + size)
+        margin = round((side - size) / 2)
+        centre = slice(margin, margin + size)
         batch = np.empty((len(items), size, size, 3), np.uint8)
         for slot, item in zip(batch, items, strict=True):
-            if len(item) != side:
-                item = np.asarray(Image.fromarray(item).resize((side, side), Image.Resampling.BICUBIC))
+            if item.shape[:2] != (side, side):
+                item = np.asarray(ImageOps.fit(Image.fromarray(item), (side, side), Image.Resampling.BICUBIC))
             slot[:] = item[centre, centre]
         return torch.from_numpy(batch).permute(0, 3, 1, 2)
 
@@ -49,9 +60,9 @@ class VitSpec(Spec):
     family: Literal["vit"] = "vit"
     pixels: Pixels
     block: BlockSpec
-    depth: int
-    patch: int
-    prefix: int
+    depth: int = Field(gt=0, le=MOST_BLOCKS)
+    patch: PositiveInt
+    prefix: PositiveInt
     """The class token and any registers."""
     norm_in: bool
 
@@ -86,8 +97,31 @@ class TimmSpec(Spec):
     family: Literal["timm"] = "timm"
     pixels: Pixels
     width: int
-    architecture: str
+    architecture: str = Field(pattern=r"^\w+$")
+    """A bare name. With a prefix, timm would fetch or read the model's settings."""
     arguments: dict[str, Any]
+
+    @field_validator("arguments")
+    @classmethod
+    def _only_shapes(cls, arguments: dict[str, Any]) -> dict[str, Any]:
+        return shape_arguments(arguments)
+
+
+def shape_arguments(arguments: dict[str, Any]) -> dict[str, Any]:
+    """The same arguments for timm, once sure that they only shape the network and name nothing to load."""
+
+    def plain(key: str, value: Any) -> bool:
+        if re.search("pretrained|checkpoint|cache|device|dtype|features_only", key):
+            return False
+        if isinstance(value, dict):
+            return all(plain(*item) for item in value.items())
+        if isinstance(value, list | tuple):
+            return all(plain(key, item) for item in value)
+        return not isinstance(value, str) or bool(re.fullmatch(r"[\w+-]*", value))
+
+    if refused := [key for key, value in arguments.items() if not plain(key, value)]:
+        raise ValueError(f"the arguments {listing(refused)} do more than shape the network")
+    return arguments
 
 
 class Timm(ImageBackbone):
@@ -112,18 +146,25 @@ class HubVision(ImageBackbone):
     """A vision model of the transformers library."""
 
     def __init__(self, spec: HubVisionSpec) -> None:
-        from perdure.nets.hub import blank_model
+        from perdure.nets.hub import IMAGE_MODELS, blank_model
 
         super().__init__(spec.pixels, spec.width)
-        self.model = blank_model(spec.config)
+        self.model = blank_model(spec.config, IMAGE_MODELS)
 
     def forward(self, images: Tensor) -> Tensor:
         return image_features(self.model, self.normalise(images))
 
 
+def reads_class_token(model: Any) -> bool:
+    """A class token comes before the pooler, whose weights many checkpoints leave untrained."""
+    has_token = hasattr(getattr(model, "embeddings", None), "cls_token")
+    return has_token and not getattr(model.config, "use_mean_pooling", False)
+
+
 def image_features(model: nn.Module, images: Tensor) -> Tensor:
-    output = model(pixel_values=images)
-    # A class token comes before the pooler, whose weights many checkpoints leave untrained.
-    if hasattr(getattr(model, "embeddings", None), "cls_token"):
-        return output.last_hidden_state[:, 0].clone()
-    return output.pooler_output.flatten(1)
+    """(batch, width) features of a transformers model, for normalised images of any size that it can take."""
+    resampled = {"interpolate_pos_encoding": True}
+    if not resampled.keys() <= inspect.signature(model.forward).parameters.keys():
+        resampled = {}
+    output = model(pixel_values=images, **resampled)
+    return output.last_hidden_state[:, 0].clone() if reads_class_token(model) else output.pooler_output.flatten(1)
