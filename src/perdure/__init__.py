@@ -1,0 +1,49 @@
+"""Teach a deployed classifier new classes without forgetting the old ones, and prove it."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from perdure.errors import PerdureError
+
+if TYPE_CHECKING:
+    from perdure.api.catalogue import backbones, describe, recipes
+    from perdure.api.demonstration import demo
+    from perdure.api.history import classes, log, report, rollback
+    from perdure.api.learning import learn
+    from perdure.api.serving import Model, evaluate, load, predict
+
+__all__ = [
+    "Model",
+    "PerdureError",
+    "backbones",
+    "classes",
+    "demo",
+    "describe",
+    "evaluate",
+    "learn",
+    "load",
+    "log",
+    "predict",
+    "recipes",
+    "report",
+    "rollback",
+]
+_HOMES = {
+    "catalogue": ("backbones", "describe", "recipes"),
+    "demonstration": ("demo",),
+    "history": ("classes", "log", "report", "rollback"),
+    "learning": ("learn",),
+    "serving": ("Model", "evaluate", "load", "predict"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Each verb is imported on first use, so that those which need no torch never wait for it."""
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"perdure.api.{home}"), name)
+    raise AttributeError(f"module 'perdure' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,37 +1,46 @@
-"""Progress and notes for whoever is watching. Silent unless a caller is listening."""
+"""Progress and notes on standard error. The logger `perdure` controls both."""
 
+import logging
+import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from contextvars import ContextVar
-from typing import Protocol
+from contextlib import contextmanager
 
 Advance = Callable[[int], None]
-
-
-class Listener(Protocol):
-    def bar(self, what: str, total: int) -> AbstractContextManager[Advance]: ...
-
-    def note(self, text: str) -> None: ...
-
-
-_listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
-
-
-@contextmanager
-def listening(listener: Listener) -> Iterator[None]:
-    token = _listener.set(listener)
-    try:
-        yield
-    finally:
-        _listener.reset(token)
-
-
-def bar(what: str, total: int) -> AbstractContextManager[Advance]:
-    """A context whose value is called with the number of units just finished."""
-    listener = _listener.get()
-    return listener.bar(what, total) if listener else nullcontext(lambda _: None)
+SECONDS_BETWEEN_LINES = 10.0
+logger = logging.getLogger("perdure")
 
 
 def note(text: str) -> None:
-    if listener := _listener.get():
-        listener.note(text)
+    # Python shows warnings with no set-up, and these are things that the user should not miss.
+    logger.warning("%s", text)
+
+
+@contextmanager
+def bar(what: str, total: int) -> Iterator[Advance]:
+    """A context whose value is called with the number of units just finished."""
+    from rich.console import Console
+
+    console = Console(stderr=True)
+    if not (console.is_terminal and logger.isEnabledFor(logging.WARNING)):
+        yield _lines(what, total)
+        return
+    from rich.progress import MofNCompleteColumn, Progress
+
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=console, transient=True, redirect_stdout=False) as live:
+        task = live.add_task(what, total=total)
+        yield lambda units: live.advance(task, units)
+
+
+def _lines(what: str, total: int) -> Advance:
+    """For a log file: a line now and then, and none for quick work."""
+    done, last = 0, time.monotonic()
+
+    def advance(units: int) -> None:
+        nonlocal done, last
+        done += units
+        if time.monotonic() - last >= SECONDS_BETWEEN_LINES:
+            last = time.monotonic()
+            note(f"{what}: {done:,} of {total:,}")
+
+    return advance

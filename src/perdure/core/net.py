@@ -73,7 +73,7 @@ class Net(nn.Module):
     def encoder(self) -> Encoder:
         """The backbone's fast path, valid until its weights next change. Using it alters no mode and no buffer."""
         device, dtype = self.device, fast_dtype(self.device, self.precision)
-        twins: dict[int, Any] = {id(t): t for t in (*self.backbone.parameters(), *self.backbone.buffers())}
+        twins: dict[int, Any] = {id(weight): weight for weight in self.backbone.parameters()}
         if self.backbone.mixed_precision:
             twins |= {id(m): PackedLinear(m, dtype) for m in self.backbone.modules() if type(m) is nn.Linear}
         twin = copy.deepcopy(self.backbone, twins).eval()
@@ -105,10 +105,10 @@ class Net(nn.Module):
                     advance(len(chunk))
                 yield features, examples.labels[block].to(self.device)
 
-    def encoded(self, examples: Examples) -> Examples:
-        """The same examples as features in memory."""
+    def all_features(self, examples: Examples) -> Tensor:
+        """(examples, width) features, on the CPU."""
         blocks = [features.cpu() for features, _ in self.encode(examples)]
-        return Examples(torch.cat([torch.empty(0, self.backbone.width), *blocks]), examples.labels, encoded=True)
+        return torch.cat([torch.empty(0, self.backbone.width), *blocks])
 
     @torch.no_grad()
     def scores(self, examples: Examples) -> Tensor:

@@ -8,11 +8,11 @@ from torch import Tensor, nn
 from perdure.errors import PerdureError, listing
 
 
-def dump(module: nn.Module) -> bytes:
+def dump(module: nn.Module, **more: Tensor) -> bytes:
     """Equal states give equal bytes, which is how versions come to share a file."""
     tensors: dict[str, Tensor] = {}
     seen: set[int] = set()
-    for name, tensor in module.state_dict().items():
+    for name, tensor in (module.state_dict() | more).items():
         tensor = tensor.cpu().contiguous()
         # safetensors refuses tensors that share memory, as tied weights do.
         storage = tensor.untyped_storage().data_ptr()

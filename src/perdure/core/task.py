@@ -26,6 +26,26 @@ class Examples:
     def __len__(self) -> int:
         return len(self.labels)
 
+    @staticmethod
+    def at(inputs: Inputs, rows: Tensor, labels: Tensor) -> "Examples":
+        """These rows of the inputs, which are fetched only when asked for."""
+        return Examples(_Rows(inputs, rows), labels)
+
+    def take(self, rows: Tensor) -> "Examples":
+        return Examples(_Rows(self.inputs, rows), self.labels[rows], self.encoded)
+
+
+@dataclass(frozen=True)
+class _Rows:
+    inputs: Inputs
+    rows: Tensor
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, rows: Tensor) -> Tensor:
+        return self.inputs[self.rows[rows]]
+
 
 @dataclass(frozen=True)
 class Task:

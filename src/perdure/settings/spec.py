@@ -1,6 +1,6 @@
-"""The base of every group of settings, and the groups that all recipes share."""
+"""The base of every group of settings, and the groups that recipes share."""
 
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -24,20 +24,43 @@ class Intake(Spec):
     """An image's side in pixels, a text's most characters, or a vector's length."""
 
 
-class GateSpec(Spec):
+class Section(Spec):
+    """A table of a recipe."""
+
+    section: ClassVar[str]
+
+
+class General(Section):
+    """The keys at the top of a recipe, before any table."""
+
+    section = ""
+    method: str = Field("auto", description="How the model learns.", json_schema_extra=FIXED)
+    backbone: str | None = Field(
+        None, description="A timm name or a Hugging Face id; unset, the kind of data picks.", json_schema_extra=FIXED
+    )
+    image_size: int | None = Field(
+        None, ge=2, le=1024, description="Side in pixels; unset, the backbone's own.", json_schema_extra=FIXED
+    )
+    precision: Precision = Field("auto", description="With auto, bfloat16 where the hardware has it.")
+    seed: int = Field(0, ge=0, description="Every random choice follows from it.")
+
+
+class GateSpec(Section):
     """When an update is refused."""
 
+    section = "gate"
     tolerance: float = Field(0.02, ge=0, le=1, description="Accuracy that old classes may lose among themselves.")
-    confidence: float = Field(0.95, ge=0.5, lt=1, description="How sure the gate must be before it refuses.")
+    confidence: float = Field(0.95, ge=0.5, le=0.9999, description="How sure the gate must be before it refuses.")
     separation: float = Field(
-        0.8, gt=0.5, lt=1, description="Two-way accuracy below which a new class counts as the same as an old one."
+        0.75, ge=0, lt=1, description="Two-way accuracy below which a new class counts as the same as an old one."
     )
 
 
-class ProbeSpec(Spec):
+class ProbeSpec(Section):
     """What the model holds out of each batch to judge later updates."""
 
-    per_class: int = Field(20, ge=0, le=20, description="Most examples kept for a class.", json_schema_extra=FIXED)
+    section = "probe"
+    per_class: int = Field(20, ge=1, le=20, description="Most examples kept for a class.", json_schema_extra=FIXED)
     keep: Literal["inputs", "features", "nothing"] = Field(
         "inputs",
         description="Keep the inputs, only their features (frozen backbones), or nothing.",
@@ -45,9 +68,10 @@ class ProbeSpec(Spec):
     )
 
 
-class TrainSpec(Spec):
+class TrainSpec(Section):
     """How a stage of gradient descent runs."""
 
+    section = "train"
     epochs: int = Field(5, ge=1, description="Passes over the batch.")
     batch_size: int = Field(32, ge=1, description="Examples in a step.")
     optimiser: Literal["adamw", "sgd"] = Field("adamw", description="The update rule.")

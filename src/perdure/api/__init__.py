@@ -1,0 +1,1 @@
+"""The verbs. The package's top level offers them all."""

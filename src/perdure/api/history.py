@@ -1,0 +1,70 @@
+"""log, rollback, classes and report: the verbs that read or move a model's history. None imports torch."""
+
+import os
+from pathlib import Path
+
+from perdure.api.results import Log, LoggedEvent, LoggedVersion
+from perdure.errors import PerdureError
+from perdure.files import atomic
+from perdure.store.store import Store
+from perdure.store.writer import changing
+
+
+def log(model: str | os.PathLike[str]) -> Log:
+    """Every version and everything that happened to the model, oldest first."""
+    store = Store(Path(model))
+    versions, events = [], []
+    for event in store.index.events:
+        decision = store.decision(event.decision) if event.decision else None
+        new_classes = list(decision.new_classes) if decision else []
+        reasons = [finding.evidence for finding in decision.verdict.findings] if decision else []
+        events.append(LoggedEvent(**event.model_dump(exclude={"decision"}), new_classes=new_classes, reasons=reasons))
+        if decision and event.action != "refused":
+            version, overall = store.version(event.version), decision.verdict.summary.overall
+            versions.append(
+                LoggedVersion(
+                    version=version.number,
+                    parent=version.parent,
+                    classes=list(version.classes),
+                    new_classes=new_classes,
+                    examples=decision.examples,
+                    time=event.time,
+                    forced=version.forced,
+                    held_out_accuracy=overall.value if overall else None,
+                    recipe=version.recipe,
+                )
+            )
+    return Log(current=events[-1].version, versions=versions, events=events)
+
+
+def rollback(model: str | os.PathLike[str], version: int | None = None) -> int:
+    """Make the current version's parent current, or the version named. Nothing is deleted. Returns its number."""
+    with changing(Path(model)) as writer:
+        if version is None and (version := writer.version().parent) is None:
+            raise PerdureError(f"{model} is at its first version, so there is nothing to roll back to.")
+        target = writer.version(version)
+        if target.number != writer.index.current:
+            # A rollback must not swap a version that works for one that is damaged.
+            for name in (target.files.backbone, target.files.head):
+                writer.read(name)
+            writer.move_to(target.number)
+        return target.number
+
+
+def classes(model: str | os.PathLike[str]) -> list[str]:
+    """The current version's class names, in output order."""
+    return list(Store(Path(model)).version().classes)
+
+
+def report(model: str | os.PathLike[str], out: str | os.PathLike[str]) -> Path:
+    """Write the model's history as one self-contained HTML file."""
+    from perdure.reports.model import render
+
+    store, path = Store(Path(model)), Path(out)
+    if store.owns(path):
+        raise PerdureError(f"{path} would overwrite a part of the model. Choose another name for the report.")
+    page = render(store, Path(model).resolve().name)
+    with atomic.explained(f"write {path}", "Choose another place."):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        atomic.write(path, page.encode(errors="replace"))
+    return path

@@ -1,0 +1,137 @@
+"""learn: teach a model a batch."""
+
+import os
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from perdure import progress
+from perdure.api.results import Learned
+from perdure.data.labels import check_case
+from perdure.data.read import read_labelled
+from perdure.data.source import Source
+from perdure.engine import devices
+from perdure.engine.learner import Learner
+from perdure.engine.update import update
+from perdure.errors import PerdureError, listing
+from perdure.methods import registry
+from perdure.nets.backbones import DEFAULTS
+from perdure.settings import recipe as recipes
+from perdure.settings.recipe import Recipe
+from perdure.settings.spec import General, ProbeSpec
+from perdure.store.records import Decision
+from perdure.store.store import PROBE
+from perdure.store.writer import changing, creating
+
+MOST_CLASSES = 10_000
+OWN_MODULE = "your own module"
+
+
+def learn(
+    model: str | os.PathLike[str],
+    data: Any,
+    labels: Any = None,
+    *,
+    new: bool = False,
+    recipe: str | os.PathLike[str] | None = None,
+    backbone: str | os.PathLike[str] | nn.Module | None = None,
+    holdout: Any = None,
+    holdout_labels: Any = None,
+    settings: Mapping[str, Any] | None = None,
+    force: bool = False,
+    skip_bad: bool = False,
+    input_column: str | None = None,
+    label_column: str | None = None,
+    device: str | None = None,
+) -> Learned:
+    """Learn a batch, and make the result the model's current version unless the gate refuses it.
+
+    `data` is a folder or a table, or inputs in memory with their `labels`; so is `holdout`. A refusal is a result whose
+    `accepted` is false. Bad input raises `PerdureError`. Neither changes what the model predicts.
+    """
+    path, where = Path(model), devices.pick(device)
+    module = backbone if isinstance(backbone, nn.Module) else None
+    overrides = dict(recipes.flattened(settings or {}))
+    if not new and (recipe is not None or (backbone is not None and module is None)):
+        raise PerdureError("A recipe and a backbone are chosen once, with --new. Leave them out to update a model.")
+    read = partial(read_labelled, input_column=input_column, label_column=label_column)
+    with creating(path) if new else changing(path) as writer:
+        if new:
+            resolved = _first_recipe(recipe, backbone, overrides)
+            source = read(data, labels, split="train")
+            _check_classes(source, ())
+            resolved = registry.resolve(
+                resolved.values() | {"backbone": resolved[General].backbone or DEFAULTS[source.kind]}
+            )
+            learner = Learner.create(resolved, source.kind, _vector_length(source), module, where)
+        else:
+            version = writer.version()
+            learner = Learner.open(writer, version, registry.resolve(version.recipe).changed(overrides), module, where)
+            source = read(data, labels, split="train", kind=learner.net.backbone.intake.kind)
+            _check_classes(source, version.classes)
+        given = None if holdout is None else read(holdout, holdout_labels, split="test", kind=source.kind)
+        if given:
+            check_case(given.classes, (*learner.net.classes, *source.classes))
+        for note in (*source.notes, *(given.notes if given else ())):
+            progress.note(note)
+        had_probe = not new and version.files.probe is not None
+        decision = update(writer, learner, source, given, force=force, skip_bad=skip_bad)
+        result = _result(decision, writer.index.current, force)
+        has_probe = result.changed and writer.version().files.probe is not None
+    if has_probe and not had_probe:
+        progress.note(_probe_notice(path, learner.method.recipe[ProbeSpec]))
+    if result.changed and overrides and not new:
+        progress.note(f"The settings {listing(overrides)} now hold for later updates too.")
+    return result
+
+
+def _first_recipe(recipe: str | os.PathLike[str] | None, backbone: object, overrides: dict[str, Any]) -> Recipe:
+    values = recipes.read("auto" if recipe is None else recipe) | overrides
+    if isinstance(backbone, nn.Module):
+        values["backbone"] = OWN_MODULE
+    elif backbone is not None:
+        values["backbone"] = os.fspath(backbone) if isinstance(backbone, os.PathLike) else backbone
+    return registry.resolve(values)
+
+
+def _vector_length(source: Source) -> int | None:
+    if source.kind != "vector":
+        return None
+    return next(record.content.size for record in source.records() if isinstance(record.content, np.ndarray))
+
+
+def _check_classes(source: Source, known: tuple[str, ...]) -> None:
+    if (count := len({*known, *source.classes})) > MOST_CLASSES:
+        raise PerdureError(
+            f"The model would have {count:,} classes, and the limit is {MOST_CLASSES:,}. The labels begin "
+            f"{listing(source.classes, 3)}. If that is the wrong column, name the right one with --label-column."
+        )
+    check_case(source.classes, known)
+
+
+def _result(decision: Decision | None, current: int | None, force: bool) -> Learned:
+    reasons = [str(finding) for finding in decision.verdict.findings] if decision else []
+    accepted = force or not reasons
+    return Learned(
+        accepted=accepted,
+        version=current,
+        new_classes=list(decision.new_classes) if decision else [],
+        reasons=reasons,
+        changed=accepted and decision is not None,
+        forced=force and bool(reasons),
+        unjudged=list(decision.verdict.unjudged) if decision else [],
+        choices=list(decision.choices) if decision else [],
+        verdict=decision.verdict if decision else None,
+    )
+
+
+def _probe_notice(model: Path, probe: ProbeSpec) -> str:
+    kept = "" if probe.keep == "inputs" else "the features of "
+    return (
+        f"To check later updates, the model keeps {kept}up to {probe.per_class} of your examples of each class in "
+        f"{model / PROBE}, which only you can read. To keep none, create the model with --set probe.keep=nothing."
+    )

@@ -1,0 +1,91 @@
+"""What the verbs return. `--json` prints the same fields."""
+
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from perdure.audit.intervals import Estimate
+from perdure.audit.verdict import Confusion, Verdict
+from perdure.settings.spec import Spec
+
+
+class Learned(Spec):
+    accepted: bool
+    version: int | None
+    """The current version afterwards. None if the first batch was refused, and so no model was made."""
+    new_classes: list[str]
+    """The classes that the batch brings, whether or not it was accepted."""
+    reasons: list[str]
+    """Why the gate refused. With `forced`, what was overridden."""
+    changed: bool
+    """False after a refusal, and when the model had already learned the whole batch."""
+    forced: bool = False
+    unjudged: list[str]
+    choices: list[str]
+    verdict: Verdict | None
+
+
+class Choice(NamedTuple):
+    label: str
+    confidence: float
+
+
+class Prediction(NamedTuple):
+    input: str
+    label: str
+    confidence: float
+    top: list[Choice] | None = None
+
+    def as_dict(self) -> dict[str, Any]:
+        top = {"top": [choice._asdict() for choice in self.top]} if self.top else {}
+        return {"input": self.input, "label": self.label, "confidence": self.confidence} | top
+
+
+class ClassAccuracy(Spec):
+    accuracy: float
+    n: int
+
+
+class Evaluation(Spec):
+    version: int
+    accuracy: float
+    """Over the examples of known classes."""
+    interval: Estimate
+    """The same with its 95% interval and the number of examples."""
+    balanced_accuracy: float
+    calibration_error: float
+    """The mean gap between confidence and accuracy, over ten bins of confidence."""
+    per_class: dict[str, ClassAccuracy]
+    unknown_classes: list[str]
+    """In the data, and not in the model."""
+    unmeasured_classes: list[str]
+    """In the model, and not in the data."""
+    confusions: list[Confusion]
+
+
+class LoggedVersion(Spec):
+    version: int
+    parent: int | None
+    classes: list[str]
+    new_classes: list[str]
+    examples: int
+    """How many its batch added."""
+    time: datetime
+    forced: bool
+    held_out_accuracy: float | None
+    recipe: dict[str, Any]
+
+
+class LoggedEvent(Spec):
+    action: str
+    time: datetime
+    before: int | None
+    version: int
+    new_classes: list[str]
+    reasons: list[str]
+
+
+class Log(Spec):
+    current: int
+    versions: list[LoggedVersion]
+    events: list[LoggedEvent]
+    """Every update, refusal and rollback, oldest first."""

@@ -1,0 +1,1 @@
+"""Statistics, metrics and the gate. They read saved scores, and never import torch."""

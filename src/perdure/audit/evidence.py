@@ -1,0 +1,55 @@
+"""What the gate is given: scores on examples that nothing was trained on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Baseline(NamedTuple):
+    """An earlier version's answers."""
+
+    version: int
+    classes: int
+    """It knew this many classes: the first of the candidate's."""
+    predictions: np.ndarray
+    """One for each example, or -1 where it gave none."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    classes: Sequence[str]
+    labels: np.ndarray
+    scores: np.ndarray
+    """The candidate's, (examples, classes)."""
+    baselines: Sequence[Baseline]
+    """The current version, then its ancestors."""
+    taught: Sequence[np.ndarray]
+    """Sets of examples that show whether the batch was learned. Each was labelled apart from the others."""
+    batch_labels: np.ndarray
+    """The label of every example in the batch, held out or not."""
+    batch_former: np.ndarray
+    """For each of those, the other class that the model once learned that very input as, or -1."""
+
+    @property
+    def old(self) -> int:
+        return self.baselines[0].classes if self.baselines else 0
+
+    @cached_property
+    def predictions(self) -> np.ndarray:
+        return self.scores.argmax(1)
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        return np.bincount(self.labels, minlength=len(self.classes))
+
+    def paired(self, baseline: Baseline) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The rows that a baseline answered, and whether it and the candidate were right among its classes alone."""
+        rows = np.flatnonzero((baseline.predictions >= 0) & (self.labels < baseline.classes))
+        labels = self.labels[rows]
+        return rows, baseline.predictions[rows] == labels, self.scores[rows, : baseline.classes].argmax(1) == labels
+
+    def names(self, positions: np.ndarray | Sequence[int]) -> tuple[str, ...]:
+        return tuple(self.classes[position] for position in positions)

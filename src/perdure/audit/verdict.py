@@ -1,0 +1,58 @@
+"""What the gate found."""
+
+from typing import Literal
+
+from perdure.audit.intervals import Estimate
+from perdure.settings.spec import Spec
+
+Rule = Literal["forgotten", "crowded out", "not learned", "same class", "relabelled"]
+
+
+class Finding(Spec):
+    """One reason to refuse."""
+
+    rule: Rule
+    classes: tuple[str, ...]
+    evidence: str
+    advice: str
+
+    def __str__(self) -> str:
+        return f"{self.evidence} {self.advice}"
+
+
+class ClassResult(Spec):
+    """A class's accuracy among all classes, on its held-out examples."""
+
+    n: int
+    accuracy: float
+    before: float | None
+    """The previous version's, on the same examples."""
+
+
+class Confusion(Spec):
+    label: str
+    predicted: str
+    count: int
+    n: int
+    """The held-out examples of `label`."""
+
+
+class Summary(Spec):
+    """Held-out accuracies, or None where there was nothing to measure them on."""
+
+    overall: Estimate | None
+    old_before: Estimate | None
+    old_among_old: Estimate | None
+    """The old classes with the new ones ruled out, which shows what was forgotten."""
+    old_among_all: Estimate | None
+    new: Estimate | None
+
+
+class Verdict(Spec):
+    findings: tuple[Finding, ...]
+    unjudged: tuple[str, ...]
+    """Classes with too few held-out examples for a check of their own."""
+    summary: Summary
+    per_class: dict[str, ClassResult]
+    confusions: tuple[Confusion, ...]
+    """The commonest mistakes, worst first."""

@@ -1,0 +1,183 @@
+"""The commands and their options."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+import perdure
+from perdure.cli import show
+from perdure.cli.text import plain, table
+from perdure.errors import PerdureError
+
+REFUSED = 3
+app = typer.Typer(
+    help="Teach a deployed classifier new classes without forgetting the old ones, and prove it.",
+    epilog="Exit status: 0 done; 2 bad input, with nothing changed; 3 the gate refused the update.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Model = Annotated[Path, Argument(metavar="MODEL", help="The model's folder.")]
+Data = Annotated[Path, Argument(metavar="DATA", help="A folder with one subfolder of images per class, or a table.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+SkipBad = Annotated[bool, Option("--skip-bad", help="List unusable inputs and go on without them.")]
+InputColumn = Annotated[str | None, Option(metavar="NAME", help="The table's column of texts or images.")]
+LabelColumn = Annotated[str | None, Option(metavar="NAME", help="The table's column of labels.")]
+Device = Annotated[str | None, Option("--device", metavar="NAME", help="cpu, cuda or cuda:N. By default, the best.")]
+
+
+def _print(lines: Iterable[str]) -> None:
+    for line in lines:
+        print(line)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"perdure {version('perdure')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[bool, Option("--version", callback=_version, help="Show the version and exit.")] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def demo(
+    out: Annotated[Path | None, Option(metavar="DIR", help="Where to write the model and report.")] = None,
+) -> None:
+    """See the whole job on handwritten digits, with no download."""
+    perdure.demo(out)
+
+
+@app.command()
+def learn(
+    model: Model,
+    data: Data,
+    new: Annotated[bool, Option("--new", help="Create the model.")] = False,
+    recipe: Annotated[
+        str | None, Option("--recipe", metavar="RECIPE", help="With --new: a name or a TOML file.")
+    ] = None,
+    backbone: Annotated[str | None, Option(metavar="NAME", help="With --new: a timm name or Hugging Face id.")] = None,
+    holdout: Annotated[Path | None, Option(metavar="DATA", help="More examples to judge the update on.")] = None,
+    settings: Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting.")] = None,
+    force: Annotated[bool, Option("--force", help="Accept the update even if the gate refuses it.")] = False,
+    skip_bad: SkipBad = False,
+    input_column: InputColumn = None,
+    label_column: LabelColumn = None,
+    device: Device = None,
+    as_json: Json = False,
+) -> None:
+    """Learn a batch, unless it harms the old classes."""
+    if bare := [setting for setting in settings or () if "=" not in setting]:
+        raise PerdureError(f"--set takes KEY=VALUE, such as gate.tolerance=0.05, not {bare[0]!r}.")
+    pairs = (setting.split("=", 1) for setting in settings or ())
+    result = perdure.learn(
+        model,
+        data,
+        new=new,
+        recipe=recipe,
+        backbone=backbone,
+        holdout=holdout,
+        settings={key.strip(): value.strip() for key, value in pairs},
+        force=force,
+        skip_bad=skip_bad,
+        input_column=input_column,
+        label_column=label_column,
+        device=device,
+    )
+    _print([json.dumps(result.model_dump(mode="json"))] if as_json else show.learned(result))
+    if not result.accepted:
+        raise typer.Exit(REFUSED)
+
+
+@app.command()
+def predict(
+    model: Model,
+    inputs: Annotated[list[Path] | None, Argument(metavar="[INPUT]...", help="Images, folders or tables.")] = None,
+    text: Annotated[list[str] | None, Option(metavar="STRING", help="A text to classify. May be repeated.")] = None,
+    top: Annotated[int | None, Option(metavar="K", min=1, help="Give the K likeliest classes.")] = None,
+    skip_bad: SkipBad = False,
+    input_column: InputColumn = None,
+    device: Device = None,
+    as_json: Json = False,
+) -> None:
+    """Classify inputs: one line each, in order."""
+    if not inputs and not text:
+        raise PerdureError("There is nothing to predict. Name images, folders or a table, or give --text.")
+    opened = perdure.load(model, device=device)
+    if text and opened.kind != "text":
+        raise PerdureError(f"--text needs a model of texts, and {model} takes {opened.kind}s.")
+    results = opened.predict([*(inputs or ()), *(text or ())], top=top, skip_bad=skip_bad, input_column=input_column)
+    _print(json.dumps(result.as_dict()) if as_json else show.prediction(result) for result in results)
+
+
+@app.command()
+def evaluate(
+    model: Model,
+    data: Data,
+    skip_bad: SkipBad = False,
+    input_column: InputColumn = None,
+    label_column: LabelColumn = None,
+    device: Device = None,
+    as_json: Json = False,
+) -> None:
+    """Measure accuracy on labelled data, class by class."""
+    result = perdure.evaluate(
+        model, data, skip_bad=skip_bad, input_column=input_column, label_column=label_column, device=device
+    )
+    _print([json.dumps(result.model_dump(mode="json"))] if as_json else show.evaluation(result))
+
+
+@app.command()
+def log(model: Model, as_json: Json = False) -> None:
+    """Show every version, refusal and rollback."""
+    result = perdure.log(model)
+    _print([json.dumps(result.model_dump(mode="json"))] if as_json else show.log(result))
+
+
+@app.command()
+def rollback(
+    model: Model,
+    version: Annotated[int | None, Argument(metavar="[VERSION]", help="By default, the current one's parent.")] = None,
+) -> None:
+    """Make another version current. Nothing is deleted."""
+    print(f"Version {perdure.rollback(model, version)} is current.")
+
+
+@app.command()
+def classes(model: Model, as_json: Json = False) -> None:
+    """List the class names, in output order."""
+    names = perdure.classes(model)
+    _print([json.dumps({"classes": names})] if as_json else map(plain, names))
+
+
+@app.command()
+def report(model: Model, out: Annotated[Path, Option("-o", "--out", metavar="FILE", help="The HTML file.")]) -> None:
+    """Write the model's history as one HTML file."""
+    print(plain(f"Wrote {perdure.report(model, out)}."))
+
+
+@app.command("list")
+def list_() -> None:
+    """List the recipes and the built-in backbones."""
+    _print(["Recipes", *table((f"  {name}", about) for name, about in perdure.recipes().items())])
+    _print(["", "Backbones", *table((f"  {name}", about) for name, about in perdure.backbones().items())])
+    print("  Other timm names and Hugging Face ids work too.")
+
+
+@app.command()
+def describe(name: Annotated[str, Argument(metavar="NAME", help="A recipe's name or TOML file.")]) -> None:
+    """Explain a recipe and its settings, as TOML to edit."""
+    print(perdure.describe(name))

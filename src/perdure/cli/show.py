@@ -1,0 +1,91 @@
+"""Results as lines for a person to read."""
+
+from collections.abc import Iterator
+
+from perdure.api.results import Choice, Evaluation, Learned, Log, Prediction
+from perdure.audit.verdict import Verdict
+from perdure.cli.text import counted, plain, table
+from perdure.errors import listing
+
+MOST_ROWS = 12
+
+
+def learned(result: Learned) -> Iterator[str]:
+    if result.verdict is None:
+        yield f"Version {result.version} has already learned this batch. Nothing was changed."
+        return
+    if result.accepted:
+        added = counted(len(result.new_classes), "new class", "new classes")
+        yield f"{'Forced' if result.forced else 'Accepted'}: version {result.version}, with {added}."
+    else:
+        yield f"Refused: {f'version {result.version} is still current' if result.version else 'no model was made'}."
+    for finding in result.verdict.findings:
+        yield from ("", finding.evidence, finding.advice)
+    if not result.accepted:
+        yield from ("", "To accept it anyway, add --force.")
+    yield from _held_out(result.verdict)
+    if result.unjudged:
+        yield from ("", f"Unjudged, with too few held-out examples: {listing(result.unjudged)}.")
+    if result.accepted and result.verdict.summary.overall is None:
+        yield "Nothing could be held out, so confidences are not calibrated yet."
+    yield from (f"\nChose {choice}." for choice in result.choices)
+
+
+def _held_out(verdict: Verdict) -> Iterator[str]:
+    summary = verdict.summary
+    figures = {
+        "  old classes, before": summary.old_before,
+        "  old classes, among themselves": summary.old_among_old,
+        "  old classes, among all": summary.old_among_all,
+        "  new classes": summary.new,
+    }
+    if rows := [(name, figure) for name, figure in figures.items() if figure]:
+        yield from ("", "Accuracy on held-out examples:", *table(rows))
+    compared = [(name, each, each.before) for name, each in verdict.per_class.items() if each.before is not None]
+    fell = sorted((row for row in compared if row[1].accuracy < row[2]), key=lambda row: row[1].accuracy - row[2])
+    if compared:
+        yield from (
+            "",
+            f"{len(fell)} of {counted(len(compared), 'old class', 'old classes')} fell{':' if fell else '.'}",
+        )
+    yield from table(
+        (f"  {name}", f"{was:.0%} to {now.accuracy:.0%}", f"n={now.n}") for name, now, was in fell[:MOST_ROWS]
+    )
+    if len(fell) > MOST_ROWS:
+        yield f"  and {len(fell) - MOST_ROWS} more, which --json and the report show"
+
+
+def prediction(result: Prediction) -> str:
+    choices = result.top or [Choice(result.label, result.confidence)]
+    return "\t".join([plain(result.input), *(f"{plain(label)}\t{confidence:.3f}" for label, confidence in choices)])
+
+
+def evaluation(result: Evaluation) -> Iterator[str]:
+    worst_first = sorted(result.per_class.items(), key=lambda item: item[1].accuracy)
+    yield from table([("class", "accuracy", "n"), *((name, f"{x.accuracy:.1%}", x.n) for name, x in worst_first)])
+    yield ""
+    if result.unknown_classes:
+        yield f"Not in the model, so not counted: {listing(result.unknown_classes, 50)}."
+    if result.unmeasured_classes:
+        yield f"Not in the data, so unmeasured: {listing(result.unmeasured_classes)}."
+    yield f"Version {result.version}: accuracy {result.interval}; mean over classes {result.balanced_accuracy:.1%}."
+
+
+def log(result: Log) -> Iterator[str]:
+    versions = {version.version: version for version in result.versions}
+    rows: list[tuple[object, ...]] = [("", "version", "time", "what happened")]
+    for event in result.events:
+        time = f"{event.time.astimezone():%Y-%m-%d %H:%M}"
+        if event.action == "rolled back":
+            rows.append(("", "", time, f"rolled back from version {event.before} to {event.version}"))
+        elif event.action == "refused":
+            rows.append(("", "", time, f"refused: {event.reasons[0]}"))
+        else:
+            version = versions[event.version]
+            story = f"{event.action}: {counted(len(version.classes), 'class', 'classes')}"
+            story += f" ({len(version.new_classes)} new), {counted(version.examples, 'new example')}"
+            story += f", on version {version.parent}" if version.parent not in (None, version.version - 1) else ""
+            story += "" if version.held_out_accuracy is None else f", {version.held_out_accuracy:.1%} held out"
+            rows.append(("*" if version.version == result.current else "", version.version, time, story))
+    yield from table(rows)
+    yield f"\nVersion {result.current} is current."

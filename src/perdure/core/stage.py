@@ -1,0 +1,35 @@
+"""Stage: one named step of a method's plan."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from perdure.core.net import Net
+from perdure.core.part import Part
+from perdure.core.task import Task
+from perdure.settings.spec import TrainSpec
+
+Phase = Literal["prepare", "learn", "refine", "consolidate"]
+"""Where a stage stands in a plan, so that a wrapper can put its own stages between those of any host."""
+
+
+@dataclass(frozen=True)
+class Fit:
+    """Gradient descent on the task's training examples."""
+
+    name: str
+    phase: Phase
+    train: TrainSpec
+    parts: tuple[Part, ...] = ()
+
+
+@dataclass(frozen=True)
+class Do:
+    """One function call."""
+
+    name: str
+    phase: Phase
+    action: Callable[[Net, Task], None]
+
+
+Stage = Fit | Do

@@ -1,0 +1,16 @@
+"""Where to compute."""
+
+import torch
+
+from perdure.errors import PerdureError
+
+
+def pick(name: str | None) -> torch.device:
+    """The named device, or the best one."""
+    gpus = torch.cuda.device_count() if name != "cpu" and torch.cuda.is_available() else 0
+    if name in (None, "auto"):
+        return torch.device("cuda" if gpus else "cpu")
+    usable = ["cpu", *(["cuda"] if gpus else []), *(f"cuda:{index}" for index in range(gpus))]
+    if name not in usable:
+        raise PerdureError(f"The device {name!r} cannot be used. This machine offers {', '.join(usable)}.")
+    return torch.device(name)

@@ -1,0 +1,78 @@
+"""A net and its method: made from a recipe, or opened from a stored version."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from perdure.core.method import Method
+from perdure.core.net import Net
+from perdure.core.state import dump, restore
+from perdure.core.streams import stream
+from perdure.errors import PerdureError
+from perdure.methods import registry
+from perdure.nets import backbones
+from perdure.settings.recipe import Recipe
+from perdure.settings.spec import General, Kind
+from perdure.store.records import Version
+from perdure.store.store import Store
+from perdure.store.writer import Writer
+
+TEMPERATURE = "temperature"
+
+
+@dataclass(frozen=True)
+class Learner:
+    net: Net
+    method: Method
+    backbone: dict[str, Any]
+    """The description that rebuilds the backbone."""
+
+    @staticmethod
+    def create(
+        recipe: Recipe, kind: Kind, size: int | None, module: nn.Module | None, device: torch.device
+    ) -> "Learner":
+        """`size` is the length of a vector. `module` is the user's own backbone."""
+        general = recipe[General]
+        if general.image_size and kind != "image":
+            raise PerdureError(f"The setting image_size applies to images, and the data is {kind}s.")
+        with stream(general.seed, "create"):
+            choice = str(general.backbone) if module is None else module
+            description, backbone = backbones.create(choice, kind, size or general.image_size)
+            method = registry.find(general.method)(recipe)
+            net = Net(backbone, method.head(backbone.width), precision=general.precision)
+        return Learner(net.to(device).eval(), method.to(device), description)
+
+    @staticmethod
+    def open(
+        store: Store, version: Version, recipe: Recipe, module: nn.Module | None, device: torch.device
+    ) -> "Learner":
+        """The version's net, with a method that remembers nothing until `recall`. Serving needs no more."""
+        general = recipe[General]
+        with stream(general.seed, "open"):
+            backbone = backbones.rebuild(version.backbone, _tensors(store, version.files.backbone), module)
+            method = registry.find(general.method)(recipe)
+            net = Net(backbone, method.head(backbone.width), version.classes, general.precision)
+        head = _tensors(store, version.files.head)
+        net.temperature = head.pop(TEMPERATURE)
+        restore(net.head, head)
+        return Learner(net.to(device).eval(), method, version.backbone)
+
+    def recall(self, store: Store, version: Version) -> None:
+        restore(self.method, _tensors(store, version.files.method))
+        self.method.to(self.net.device)
+
+    def save(self, writer: Writer, parent: Version | None) -> dict[str, str]:
+        """Stage the files of the backbone, the head and the method, and return their names."""
+        unchanged = parent.files.backbone if parent and self.method.frozen else None
+        return {
+            "backbone": unchanged or writer.put(dump(self.net.backbone)),
+            "head": writer.put(dump(self.net.head, **{TEMPERATURE: self.net.temperature})),
+            "method": writer.put(dump(self.method)),
+        }
+
+
+def _tensors(store: Store, name: str) -> dict[str, Tensor]:
+    return safetensors.torch.load(store.read(name))

@@ -1,0 +1,202 @@
+"""An update: one step on a stored model, between the probe and the gate."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass, replace
+from importlib.metadata import version as installed
+
+import numpy as np
+import torch
+
+from perdure import progress
+from perdure.audit.evidence import Baseline, Evidence
+from perdure.audit.gate import judge
+from perdure.core.streams import derive
+from perdure.core.task import Examples, Task
+from perdure.data.holdout import Division, divide
+from perdure.data.probe import Probe
+from perdure.data.source import Source
+from perdure.data.spool import Listed, Spool
+from perdure.engine.learner import Learner
+from perdure.engine.step import step
+from perdure.errors import listing
+from perdure.settings.spec import GateSpec, General, ProbeSpec
+from perdure.store.marks import UNKNOWN, Marks
+from perdure.store.records import Decision, Files, Version
+from perdure.store.writer import Writer
+
+LIBRARIES = ("perdure", "torch", "timm", "transformers", "tokenizers", "pillow", "numpy", "safetensors")
+
+
+def update(
+    writer: Writer, learner: Learner, data: Source, holdout: Source | None, *, force: bool, skip_bad: bool
+) -> Decision | None:
+    """Learn a batch, judge the result, and commit it or the refusal. None if the batch holds nothing new."""
+    with closing(Spool(writer.scratch, learner.net.backbone)) as spool:
+        listed = spool.take_in(data, skip_bad)
+        return _Update(writer, learner, spool, listed).run(spool.take_in(holdout, skip_bad) if holdout else None, force)
+
+
+@dataclass(frozen=True)
+class _HeldOut:
+    """The old probe, then what the batch adds to it, what it holds out just this once, and the user's own holdout."""
+
+    examples: Examples
+    marks: Marks
+    old: np.ndarray
+    kept: np.ndarray
+    spent: np.ndarray
+    given: np.ndarray
+
+    @property
+    def probe(self) -> np.ndarray:
+        return np.concatenate([self.old, self.kept])
+
+    def take(self, rows: np.ndarray) -> Examples:
+        return self.examples.take(torch.from_numpy(rows))
+
+
+class _Update:
+    def __init__(self, writer: Writer, learner: Learner, spool: Spool, listed: Listed) -> None:
+        self.writer, self.learner, self.spool, self.listed = writer, learner, spool, listed
+        self.net, self.method, self.recipe = learner.net, learner.method, learner.method.recipe
+        self.lineage = list(writer.lineage())
+        self.parent = self.lineage[0] if self.lineage else None
+        self.known = tuple(self.net.classes)
+        self.names = tuple(sorted(set(listed.names)))
+        self.classes = tuple(dict.fromkeys(self.known + self.names))
+        self.batch = self._marks(listed)
+        self.learned = Marks.joined(Marks.load(writer.read(version.files.ledger)) for version in self.lineage)
+        self.probe = Probe.load(writer, self.parent.files) if self.parent else Probe()
+
+    def run(self, holdout: Listed | None, force: bool) -> Decision | None:
+        division = self._divide()
+        if not len(division.unlearned):
+            return None
+        self._note_oddities(division)
+        if self.parent:
+            self.learner.recall(self.writer, self.parent)
+        held = self._hold_out(division, holdout)
+        baselines = list(self._baselines(held))
+        train = self._examples(self.listed.rows[division.train], self.batch[division.train])
+        scores = step(self.method, self.net, Task(len(self.lineage), self.names, train, held.examples)).numpy()
+        self.method.absorb(self.net, held.take(held.probe), held.take(held.spent))
+        if self.method.frozen:
+            # The current version answered the user's holdout with its served head, so the candidate does too.
+            scores[held.given] = self.net.scores(held.take(held.given)).numpy()
+
+        given = held.given[np.isin(held.marks.classes[held.given], self.batch.classes)]
+        taught = [np.concatenate([held.kept, held.spent]), given]
+        evidence = Evidence(
+            self.classes, held.marks.classes, scores, baselines, taught, self.batch.classes, division.former
+        )
+        taught_now = np.unique(self.batch.classes[division.unlearned])
+        decision = Decision(
+            new_classes=self.classes[len(self.known) :],
+            returning_classes=evidence.names(taught_now[taught_now < len(self.known)]),
+            examples=len(division.unlearned),
+            choices=tuple(self.method.choices),
+            verdict=judge(evidence, self.recipe[GateSpec]),
+        )
+        refused = bool(decision.verdict.findings)
+        if force or not refused:
+            self.writer.accept(self._version(division, held, evidence.predictions, forced=refused), decision)
+        elif self.parent:
+            self.writer.refuse(decision)
+        return decision
+
+    def _marks(self, listed: Listed) -> Marks:
+        positions = {name: position for position, name in enumerate(self.classes)}
+        return Marks(listed.fingerprints, np.array([positions.get(name, UNKNOWN) for name in listed.names], np.int64))
+
+    def _examples(self, rows: np.ndarray, marks: Marks) -> Examples:
+        return Examples.at(self.spool, torch.from_numpy(rows), torch.from_numpy(marks.classes))
+
+    def _divide(self) -> Division:
+        settings = self.recipe[ProbeSpec]
+        return divide(
+            self.batch,
+            self.learned,
+            self.probe.marks,
+            most=settings.per_class,
+            room=0 if settings.keep == "nothing" else settings.per_class,
+            frozen=self.method.frozen,
+            salt=derive(self.recipe[General].seed, "held out"),
+        )
+
+    def _note_oddities(self, division: Division) -> None:
+        if self.method.frozen and (repeated := len(self.batch) - len(division.unlearned)):
+            progress.note(f"Skipped {repeated:,} examples that the model has already learned.")
+        counts = np.bincount(self.batch.classes)
+        if single := [self.classes[label] for label in np.flatnonzero(counts == 1) if label >= len(self.known)]:
+            progress.note(f"New classes with only one example, which is little to learn from: {listing(single)}.")
+
+    def _hold_out(self, division: Division, holdout: Listed | None) -> _HeldOut:
+        parts = [(self.listed.rows[rows], self.batch[rows]) for rows in (division.kept, division.spent)]
+        parts.append(self._usable(holdout or Listed(np.empty(0, np.int64), np.empty(0, np.uint64), [])))
+        old = self.probe.marks[division.staying]
+        rows, added = np.concatenate([rows for rows, _ in parts]), Marks.joined(marks for _, marks in parts)
+        marks = Marks.joined([old, added])
+        if self.method.frozen:
+            features = self.net.all_features(self._examples(rows, added))
+            if self.probe.features is not None:
+                features = torch.cat([torch.from_numpy(self.probe.features[division.staying]), features])
+            examples = Examples(features, torch.from_numpy(marks.classes), encoded=True)
+        else:
+            old_rows = self.probe.spool(self.writer, self.spool)[division.staying]
+            examples = self._examples(np.concatenate([old_rows, rows]), marks)
+        ends = np.cumsum([len(old), len(division.kept), len(division.spent)])
+        return _HeldOut(examples, marks, *np.split(np.arange(len(marks)), ends))
+
+    def _usable(self, holdout: Listed) -> tuple[np.ndarray, Marks]:
+        """The examples of the user's holdout that are a fair test, once each."""
+        marks = self._marks(holdout)
+        if unknown := sorted(set(holdout.names) - set(self.classes)):
+            progress.note(f"Ignored classes of the holdout that the model does not have: {listing(unknown)}.")
+        met = np.isin(marks.fingerprints, np.concatenate([self.learned.fingerprints, self.batch.fingerprints]))
+        if met.any():
+            progress.note(f"Ignored {met.sum():,} examples of the holdout that are also in this or an earlier batch.")
+        rows = np.flatnonzero(~met & (marks.classes != UNKNOWN))
+        rows = rows[np.unique(marks.fingerprints[rows], return_index=True)[1]]
+        return holdout.rows[rows], marks[rows]
+
+    def _baselines(self, held: _HeldOut) -> Iterator[Baseline]:
+        """Earlier versions' answers, back to the last one that was forced, since its losses were accepted."""
+        for version in self.lineage:
+            predictions = Marks.load(self.writer.read(version.files.answers)).look_up(held.marks.fingerprints)
+            if version is self.parent:
+                # A frozen model's served head has also seen the probe, so only the user's holdout is a fair test of it.
+                rows = held.given if self.method.frozen else np.arange(len(predictions))
+                rows = rows[(predictions[rows] == UNKNOWN) & (held.marks.classes[rows] < len(self.known))]
+                predictions[rows] = self.net.scores(held.take(rows)).argmax(1).numpy()
+            yield Baseline(version.number, len(version.classes), predictions)
+            if version.forced:
+                return
+
+    def _version(self, division: Division, held: _HeldOut, predictions: np.ndarray, forced: bool) -> Version:
+        writer = self.writer
+        probe = Probe(held.marks[held.probe])
+        if self.method.frozen:
+            probe = replace(probe, features=held.examples.inputs[torch.from_numpy(held.probe)].numpy())
+        inputs = {}
+        if self.recipe[ProbeSpec].keep == "inputs":
+            keys, rows = self.batch.fingerprints[division.kept].tolist(), self.listed.rows[division.kept].tolist()
+            inputs = self.probe.renewed_files(writer, probe.marks, self.spool, dict(zip(keys, rows, strict=True)))
+        added = self.batch[division.unlearned]
+        return Version(
+            number=max(writer.index.versions, default=0) + 1,
+            parent=writer.index.current,
+            classes=self.classes,
+            examples=np.bincount(np.concatenate([self.learned.classes, added.classes])).tolist(),
+            recipe=self.recipe.values(),
+            backbone=self.learner.backbone,
+            libraries={name: installed(name) for name in LIBRARIES},
+            forced=forced,
+            files=Files(
+                **self.learner.save(writer, self.parent),
+                ledger=writer.put(added.dump()),
+                answers=writer.put(Marks(held.marks.fingerprints, predictions).dump()),
+                probe=probe.save(writer),
+                probe_inputs=inputs,
+            ),
+        )

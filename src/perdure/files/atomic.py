@@ -1,0 +1,42 @@
+"""Atomic writes, and the system's errors in the user's terms."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from perdure.errors import PerdureError
+
+
+def write(path: Path, content: bytes, *, private: bool = False, scratch: Path | None = None) -> None:
+    """Replace a file whole, or not at all. `scratch` is a folder on the same disk for the unfinished copy."""
+    unfinished = (scratch or path.parent) / f".{secrets.token_hex(8)}.tmp"
+    mode = 0o600 if private else 0o666
+    try:
+        with open(unfinished, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        unfinished.replace(path)
+    finally:
+        unfinished.unlink(missing_ok=True)
+
+
+def sync(folder: Path) -> None:
+    """Make the names in a folder survive a power cut. Windows has no such call."""
+    if os.name == "posix":
+        handle = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(handle)
+        finally:
+            os.close(handle)
+
+
+@contextmanager
+def explained(action: str, advice: str = "Nothing was changed.") -> Iterator[None]:
+    """Turn a full disk or a missing permission into a message: "Could not <action>: <cause>. <advice>"."""
+    try:
+        yield
+    except OSError as error:
+        raise PerdureError(f"Could not {action}: {error.strerror or error}. {advice}") from error

@@ -1,0 +1,17 @@
+"""The default recipe."""
+
+from perdure.methods.class_means import MeansEstimator
+from perdure.methods.closed_form import ClosedForm
+from perdure.methods.lda import LdaEstimator, LdaSpec
+from perdure.methods.ridge import RidgeEstimator, RidgeSpec
+
+
+class Auto(ClosedForm):
+    """The best closed-form head on a frozen backbone, chosen again at every update.
+
+    It keeps the statistics of ridge, lda and class-means, and serves the one with the least log loss on held-out
+    examples. fecam is left out, because its size grows by a whole matrix with every class.
+    """
+
+    sections = (RidgeSpec, LdaSpec)
+    kinds = (RidgeEstimator, LdaEstimator, MeansEstimator)

@@ -1,0 +1,48 @@
+"""Random features with ridge regression."""
+
+from pydantic import Field
+from torch import Tensor
+
+from perdure.core.net import Head
+from perdure.methods.closed_form import ClosedForm, Estimator
+from perdure.nets.heads import RandomFeatures
+from perdure.ops import solvers
+from perdure.ops.moments import Moments
+from perdure.settings.spec import FIXED, Section
+
+
+class RidgeSpec(Section):
+    section = "ridge"
+    features: int = Field(4096, ge=1, le=20_000, description="How many random features.", json_schema_extra=FIXED)
+    shrinkage: float | None = Field(
+        None, gt=0, description="The penalty, relative to the features' mean scatter; unset, held-out data chooses."
+    )
+
+
+class RidgeEstimator(Estimator):
+    name, kind, usual = "ridge", "pooled", 0.1
+
+    @property
+    def shrinkage(self) -> float | None:
+        return self.recipe[RidgeSpec].shrinkage
+
+    def head(self, width: int) -> Head:
+        return RandomFeatures(width, self.recipe[RidgeSpec].features)
+
+    def view(self, head: RandomFeatures, features: Tensor) -> Tensor:
+        return head.expand(features)
+
+    def solve(self, head: RandomFeatures, moments: Moments, shrinkage: float) -> dict[str, Tensor]:
+        return {"weight": solvers.ridge(moments, shrinkage) * solvers.rarity_gain(moments.counts)[:, None]}
+
+
+class Ridge(ClosedForm):
+    """Ridge regression on a wide layer of fixed random features.
+
+    The head of RanPAC (McDonnell et al., 2023), with four departures: features are scaled to length one; every class
+    weighs the same; the scores of classes with few examples are scaled up; and the penalty is chosen on held-out
+    examples of all classes, not of the last task alone.
+    """
+
+    sections = (RidgeSpec,)
+    kinds = (RidgeEstimator,)

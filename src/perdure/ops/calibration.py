@@ -1,0 +1,41 @@
+"""Temperature scaling: one number that turns scores into honest probabilities."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class Calibration(NamedTuple):
+    temperature: float
+    loss: float
+    """The log loss at that temperature, by which heads with different scales can be compared."""
+
+
+def calibrate(scores: Tensor, labels: Tensor, doubt: float | None = None) -> Calibration:
+    """The temperature with the least log loss on (examples, classes) scores.
+
+    A share `doubt` of each target goes to the strongest wrong class. By default it is 1 / (n + 2), as in Platt's
+    scaling, so that a few examples that are all right do not lead to certainty.
+    """
+    scores = scores - scores.amax(1, keepdim=True)
+    scale = -float(scores.mean())
+    if not scale > 0:
+        return Calibration(1.0, float(torch.tensor(scores.shape[1]).log()))
+    scores = scores / scale
+    doubt = 1 / (len(labels) + 2) if doubt is None else doubt
+    rivals = scores.scatter(1, labels[:, None], -torch.inf).amax(1)
+    target = float(((1 - doubt) * scores.gather(1, labels[:, None])[:, 0] + doubt * rivals).mean())
+    # The loss is convex in the sharpness 1 / temperature, so Newton's steps, kept inside a bracket, find its minimum.
+    low, high, sharpness = 1e-3, 1e5, 8.0
+    for _ in range(60):
+        probabilities = (scores * sharpness).softmax(1)
+        expected = (probabilities * scores).sum(1, keepdim=True)
+        slope = float(expected.mean()) - target
+        curvature = float((probabilities * (scores - expected).square()).sum(1).mean())
+        low, high = (low, sharpness) if slope > 0 else (sharpness, high)
+        proposal = sharpness - slope / max(curvature, 1e-30)
+        if abs(proposal - sharpness) < 1e-4 * sharpness or high < low * 1.0001:
+            break
+        sharpness = proposal if low < proposal < high else (low * high) ** 0.5
+    return Calibration(scale / sharpness, float((scores * sharpness).logsumexp(1).mean()) - sharpness * target)

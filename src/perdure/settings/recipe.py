@@ -1,0 +1,107 @@
+"""Recipes: a method's name and every setting, from a name, a TOML file and overrides."""
+
+import os
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+from pydantic import ValidationError
+from pydantic.fields import FieldInfo
+
+from perdure.errors import PerdureError, listing, suggestion
+from perdure.files.atomic import explained
+from perdure.settings.spec import FIXED, GateSpec, General, ProbeSpec, Section
+
+Values = Mapping[str, Any]
+"""Settings by their full key, such as `gate.tolerance`."""
+S = TypeVar("S", bound=Section)
+SHARED: tuple[type[Section], ...] = (General, GateSpec, ProbeSpec)
+
+
+class Recipe:
+    """Validated settings, looked up by the type of their section: `recipe[GateSpec].tolerance`."""
+
+    def __init__(self, own: Iterable[type[Section]], values: Values) -> None:
+        """`own` are the method's sections. A key may leave out its section where only one has it."""
+        self._types = (*SHARED, *own)
+        self.fields: dict[str, FieldInfo] = {
+            _key(kind, name): field for kind in self._types for name, field in kind.model_fields.items()
+        }
+        given = {self._full_key(key): value for key, value in values.items()}
+        self._sections = {kind: _validated(kind, given) for kind in self._types}
+
+    def __getitem__(self, kind: type[S]) -> S:
+        return cast(S, self._sections[kind])
+
+    def values(self) -> dict[str, Any]:
+        return {
+            _key(kind, name): value
+            for kind, section in self._sections.items()
+            for name, value in section.model_dump(mode="json").items()
+        }
+
+    def is_fixed(self, key: str) -> bool:
+        return self.fields[key].json_schema_extra == FIXED
+
+    def changed(self, overrides: Values) -> "Recipe":
+        """The recipe for an update of a model that exists."""
+        before = self.values()
+        recipe = Recipe(self._types[len(SHARED) :], before | {self._full_key(k): v for k, v in overrides.items()})
+        for key, value in recipe.values().items():
+            if value != before[key] and self.is_fixed(key):
+                raise PerdureError(
+                    f"The setting {key} is {before[key]!r} in this model, and can only be chosen with --new, "
+                    "because what the model has stored depends on it."
+                )
+        return recipe
+
+    def _full_key(self, key: str) -> str:
+        if key in self.fields:
+            return key
+        matches = [full for full in self.fields if full.partition(".")[2] == key]
+        if len(matches) > 1:
+            raise PerdureError(f"The setting {key!r} is ambiguous. Write one of {listing(matches)}.")
+        if not matches:
+            short = [full.partition(".")[2] for full in self.fields]
+            hint = suggestion(key, [*self.fields, *short])
+            raise PerdureError(f"This recipe has no setting {key!r}.{hint} `perdure describe RECIPE` lists them.")
+        return matches[0]
+
+
+def read(recipe: str | os.PathLike[str]) -> dict[str, Any]:
+    """The values that a TOML file gives, or that a method's name stands for."""
+    path = Path(recipe)
+    if isinstance(recipe, str) and path.suffix.lower() != ".toml" and path.name == recipe:
+        return {"method": recipe}
+    with explained(f"read the recipe {path}", "Check the path."):
+        content = path.read_bytes()
+    try:
+        return dict(flattened(tomllib.loads(content.decode("utf-8-sig"))))
+    except UnicodeDecodeError as error:
+        raise PerdureError(f"The recipe {path} is not UTF-8, which TOML requires. Save it as UTF-8.") from error
+    except tomllib.TOMLDecodeError as error:
+        raise PerdureError(f"The recipe {path} is not valid TOML: {error}.") from error
+
+
+def flattened(table: Values, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in table.items():
+        if isinstance(value, Mapping):
+            yield from flattened(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def _key(kind: type[Section], name: str) -> str:
+    return f"{kind.section}.{name}" if kind.section else name
+
+
+def _validated(kind: type[S], values: Values) -> S:
+    given = {name: values[_key(kind, name)] for name in kind.model_fields if _key(kind, name) in values}
+    try:
+        # Neither TOML nor a command line has a null.
+        return kind.model_validate({name: None if value == "unset" else value for name, value in given.items()})
+    except ValidationError as error:
+        fault = error.errors()[0]
+        key = _key(kind, str(fault["loc"][0]))
+        raise PerdureError(f"The setting {key} cannot be {fault['input']!r}. {fault['msg']}.") from error

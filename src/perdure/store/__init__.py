@@ -1,0 +1,1 @@
+"""A model's versions on disk. Nothing here imports torch."""

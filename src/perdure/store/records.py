@@ -1,0 +1,73 @@
+"""The JSON that a model folder holds. docs/store.md describes the format."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, StringConstraints
+
+from perdure.audit.verdict import Verdict
+from perdure.settings.spec import Spec
+
+FORMAT = 1
+FileName = Annotated[str, StringConstraints(pattern=r"^(objects|probe)/[0-9a-f]{64}\.(json|safetensors)$")]
+"""A stored file: its folder, the SHA-256 of its content, and its type. The pattern keeps it inside the model."""
+
+
+class Files(Spec):
+    backbone: FileName
+    head: FileName
+    method: FileName
+    ledger: FileName
+    """The fingerprints and labels of the examples that this version added."""
+    answers: FileName
+    """This version's predictions for the held-out examples, which later updates are compared with."""
+    probe: FileName | None
+    """The probe's fingerprints and labels, and its features if the backbone is frozen."""
+    probe_inputs: dict[int, FileName]
+    """The probe's inputs, by the position of their class."""
+
+
+class Version(Spec):
+    number: int
+    parent: int | None
+    classes: tuple[str, ...]
+    examples: tuple[int, ...]
+    """How many examples of each class this version and its ancestors learned."""
+    recipe: dict[str, Any]
+    backbone: dict[str, Any]
+    libraries: dict[str, str]
+    forced: bool
+    """The gate refused this version, and the user overrode it."""
+    files: Files
+
+
+class Decision(Spec):
+    """One attempt to learn a batch, and what the gate made of it."""
+
+    new_classes: tuple[str, ...]
+    returning_classes: tuple[str, ...]
+    examples: int
+    choices: tuple[str, ...]
+    """What the method chose from held-out data, in words."""
+    verdict: Verdict
+
+
+class Event(Spec):
+    action: Literal["accepted", "forced", "refused", "rolled back"]
+    before: int | None
+    version: int
+    """The current version afterwards."""
+    decision: FileName | None = None
+    time: datetime = Field(default_factory=lambda: datetime.now(UTC).replace(microsecond=0))
+
+
+class Index(Spec):
+    """The only file that is ever replaced. Writing it is what makes a change happen."""
+
+    format: int = FORMAT
+    versions: dict[int, FileName] = Field(default_factory=dict)
+    events: tuple[Event, ...] = ()
+
+    @property
+    def current(self) -> int | None:
+        return self.events[-1].version if self.events else None

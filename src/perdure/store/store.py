@@ -1,0 +1,82 @@
+"""Reading a model folder. Stored files never change, so a reader needs no lock."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import ValidationError
+
+from perdure.errors import PerdureError
+from perdure.files.atomic import explained
+from perdure.settings.spec import Spec
+from perdure.store.records import FORMAT, Decision, Index, Version
+
+INDEX, OBJECTS, PROBE, INCOMING, LOCK = "perdure.json", "objects", "probe", "incoming", "writer.lock"
+Record = TypeVar("Record", bound=Spec)
+
+
+class Store:
+    def __init__(self, path: Path, index: Index | None = None) -> None:
+        self.path = path
+        self.index = index or read_index(path)
+
+    def read(self, name: str) -> bytes:
+        """A stored file, checked against the hash that names it."""
+        path = self.path / name
+        with explained(f"read {path}", "Restore that file from a backup, or check its permissions."):
+            content = path.read_bytes()
+        if hashlib.sha256(content).hexdigest() != path.stem:
+            raise PerdureError(f"{path} is damaged: its content has changed. Restore it from a backup.")
+        return content
+
+    def version(self, number: int | None = None) -> Version:
+        """The version with this number, or the current one."""
+        number = self.index.current if number is None else number
+        if number not in self.index.versions:
+            raise PerdureError(
+                f"{self.path} has no version {number}. Its versions are 1 to {max(self.index.versions)}."
+            )
+        return self._record(self.index.versions[number], Version)
+
+    def decision(self, name: str) -> Decision:
+        return self._record(name, Decision)
+
+    def lineage(self) -> Iterator[Version]:
+        """The current version, its parent, and so on back to the first."""
+        number = self.index.current
+        while number is not None:
+            version = self.version(number)
+            yield version
+            number = version.parent
+
+    def owns(self, path: Path) -> bool:
+        """Whether writing there could harm the model."""
+        parts = (INDEX, OBJECTS, PROBE, INCOMING, LOCK)
+        return any(path.resolve().is_relative_to(self.path.resolve() / part) for part in parts)
+
+    def _record(self, name: str, kind: type[Record]) -> Record:
+        try:
+            return kind.model_validate_json(self.read(name))
+        except ValidationError as error:
+            raise PerdureError(f"{self.path / name} is not a valid record: {error.errors()[0]['msg']}.") from error
+
+
+def read_index(model: Path) -> Index:
+    path = model / INDEX
+    with explained(f"read {path}"):
+        if not model.exists():
+            raise PerdureError(f"There is no model at {model}. Check the path, or create one with `learn --new`.")
+        if not path.is_file():
+            raise PerdureError(f"{model} is not a perdure model: it holds no {INDEX}. Check the path.")
+        content = path.read_bytes()
+    try:
+        if (found := json.loads(content)["format"]) > FORMAT:
+            raise PerdureError(f"{model} has format {found}, and this perdure reads up to {FORMAT}. Upgrade perdure.")
+        index = Index.model_validate_json(content)
+        if index.current not in index.versions:
+            raise ValueError("no current version")
+    except (ValueError, KeyError, TypeError) as error:
+        raise PerdureError(f"{path} is damaged. Restore it from a backup.") from error
+    return index

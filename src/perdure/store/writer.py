@@ -1,0 +1,138 @@
+"""Changing a model folder: one writer at a time, and each change whole or not at all."""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import takewhile
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from perdure.errors import PerdureError
+from perdure.files import atomic
+from perdure.settings.spec import Spec
+from perdure.store.records import Decision, Event, Index, Version
+from perdure.store.store import INCOMING, INDEX, LOCK, OBJECTS, PROBE, Store, read_index
+
+
+class Writer(Store):
+    """New files wait in `incoming/` until the change that needs them is committed."""
+
+    def __init__(self, path: Path, index: Index | None = None) -> None:
+        super().__init__(path, index)
+        self.scratch = path / INCOMING
+        self._staged: set[str] = set()
+
+    def put(self, content: bytes, *, private: bool = False, suffix: str = "safetensors") -> str:
+        """Stage a file and return its name. A private one goes to the folder that only the owner can read."""
+        name = f"{PROBE if private else OBJECTS}/{hashlib.sha256(content).hexdigest()}.{suffix}"
+        if name not in self._staged and not self._holds(name):
+            atomic.write(self.scratch / name.replace("/", "-"), content, private=private)
+            self._staged.add(name)
+        return name
+
+    def accept(self, version: Version, decision: Decision) -> None:
+        event = Event(
+            action="forced" if version.forced else "accepted",
+            before=self.index.current,
+            version=version.number,
+            decision=self._put_record(decision),
+        )
+        self._commit(event, {version.number: self._put_record(version)})
+
+    def refuse(self, decision: Decision) -> None:
+        current = self.version().number
+        self._commit(Event(action="refused", before=current, version=current, decision=self._put_record(decision)), {})
+
+    def move_to(self, number: int) -> None:
+        self._commit(Event(action="rolled back", before=self.index.current, version=number), {})
+
+    def _holds(self, name: str) -> bool:
+        """A damaged copy does not count, so that a new version never depends on one."""
+        with suppress(PerdureError):
+            self.read(name)
+            return True
+        return False
+
+    def _put_record(self, record: Spec) -> str:
+        return self.put(record.model_dump_json().encode(), suffix="json")
+
+    def _commit(self, event: Event, versions: dict[int, str]) -> None:
+        for folder in {name.partition("/")[0] for name in self._staged}:
+            (self.path / folder).mkdir(0o700 if folder == PROBE else 0o777, exist_ok=True)
+            if folder == PROBE:
+                (self.path / folder).chmod(0o700)  # a copy of the model may have lost the mode
+            for staged in self.scratch.glob(f"{folder}-*"):
+                staged.replace(self.path / folder / staged.name.partition("-")[2])
+            atomic.sync(self.path / folder)
+        self._staged.clear()
+        index = Index(versions=self.index.versions | versions, events=(*self.index.events, event))
+        atomic.write(self.path / INDEX, index.model_dump_json(indent=1).encode(), scratch=self.scratch)
+        self.index = index
+        with suppress(OSError):  # the change has happened, so it must not be reported as failed
+            atomic.sync(self.path)
+
+
+@contextmanager
+def changing(model: Path) -> Iterator[Writer]:
+    """A writer for a model that exists."""
+    read_index(model)
+    with atomic.explained(f"update {model}"), _locked(model, model), _scratch(model / INCOMING):
+        yield Writer(model)
+
+
+@contextmanager
+def creating(model: Path) -> Iterator[Writer]:
+    """A writer for a new model. It is built beside its place, and appears there only once it has a version."""
+    with atomic.explained(f"create {model}"):
+        if os.path.lexists(model):
+            raise PerdureError(f"{model} already exists. Leave out --new to update it, or choose another path.")
+        draft = model.with_name(f".{model.name}.creating")
+        missing_parents = list(takewhile(lambda folder: not folder.exists(), model.parents))
+        draft.mkdir(parents=True, exist_ok=True)
+        with _locked(draft, model):
+            try:
+                # A killed attempt may have left files here.
+                for folder in (OBJECTS, PROBE):
+                    shutil.rmtree(draft / folder, ignore_errors=True)
+                with _scratch(draft / INCOMING):
+                    writer = Writer(draft, Index())
+                    yield writer
+            except BaseException:
+                _discard(draft, missing_parents)
+                raise
+        try:
+            if writer.index.current:
+                draft.rename(model)
+        finally:
+            _discard(draft, missing_parents)
+
+
+def _discard(draft: Path, made: list[Path]) -> None:
+    shutil.rmtree(draft, ignore_errors=True)
+    with suppress(OSError):
+        for folder in made:
+            folder.rmdir()
+
+
+@contextmanager
+def _locked(folder: Path, model: Path) -> Iterator[None]:
+    try:
+        held = FileLock(folder / LOCK, timeout=0).acquire()
+    except Timeout as error:
+        raise PerdureError(f"Another process is changing {model}. Try again when it has finished.") from error
+    with held:
+        yield
+
+
+@contextmanager
+def _scratch(folder: Path) -> Iterator[None]:
+    """An empty private folder, removed afterwards. What a killed writer left in it is dropped."""
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(0o700)
+    try:
+        yield
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
