@@ -11,11 +11,15 @@ from perdure.settings.spec import GateSpec
 
 
 def judge(evidence: Evidence, gate: GateSpec) -> Verdict:
-    findings = [*rules.relabelled(evidence, gate), *rules.not_learned(evidence, gate)]
+    # Each of these three explains the next: a class that was not learned resembles whichever old one luck picks, and
+    # a class that is the same as an old one loses half of its examples to it.
+    findings = (
+        list(rules.not_learned(evidence, gate, among_all=False))
+        or list(rules.same_class(evidence, gate))
+        or list(rules.not_learned(evidence, gate, among_all=True))
+    )
+    findings = [*rules.relabelled(evidence, gate), *findings]
     findings += [*rules.forgotten(evidence, gate), *rules.crowded_out(evidence, gate)]
-    if not any(finding.rule == "not learned" for finding in findings):
-        # A class that was not learned resembles whichever old one luck picks.
-        findings += rules.same_class(evidence, gate)
     judged = evidence.counts.copy()
     if evidence.baselines:
         rows, _, _ = evidence.paired(evidence.baselines[0])

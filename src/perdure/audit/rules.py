@@ -80,31 +80,27 @@ def crowded_out(evidence: Evidence, gate: GateSpec) -> Iterator[Finding]:
         yield Finding(rule="crowded out", classes=evidence.names(losers), evidence=text, advice=KEEP_OLD)
 
 
-def not_learned(evidence: Evidence, gate: GateSpec) -> Iterator[Finding]:
+def not_learned(evidence: Evidence, gate: GateSpec, among_all: bool) -> Iterator[Finding]:
     """The batch's held-out examples do no better than guessing, among the batch's classes or among all."""
-    batch = np.unique(evidence.batch_labels)
+    rivals = np.arange(len(evidence.classes)) if among_all else np.unique(evidence.batch_labels)
     for rows in evidence.taught:
-        labels = evidence.labels[rows]
-        for where, rivals in (("the batch's classes", batch), ("all classes", np.arange(len(evidence.classes)))):
-            if len(rivals) < 2 or len(rows) < FEWEST:
-                continue
-            predictions = rivals[evidence.scores[np.ix_(rows, rivals)].argmax(1)]
-            chance = 1 / len(rivals)
-            if rivals is batch:
-                # Always naming the commonest class is guessing too.
-                given, named = (np.bincount(x, minlength=len(evidence.classes)) / len(x) for x in (labels, predictions))
-                chance = max(chance, float(given @ named)) if np.count_nonzero(given) > 1 else chance
-            right = predictions == labels
-            accuracy = share(right, quantile(gate.confidence))
-            if accuracy.high < (1 + chance) / 2 and share(right, BEYOND_LUCK).low <= chance:
-                names = evidence.names(np.unique(labels))
-                text = (
-                    f"The batch was not learned: among {where}, held-out examples of {listing(names)} score "
-                    f"{accuracy}, and guessing scores {chance:.1%}."
-                )
-                advice = "Check that each label belongs to its input, and that the right columns were read."
-                yield Finding(rule="not learned", classes=names, evidence=text, advice=advice)
-                return
+        if len(rivals) < 2 or len(rows) < FEWEST:
+            continue
+        labels, predictions = evidence.labels[rows], rivals[evidence.scores[np.ix_(rows, rivals)].argmax(1)]
+        chance = 1 / len(rivals)
+        given, named = (np.bincount(x, minlength=len(evidence.classes)) / len(x) for x in (labels, predictions))
+        if not among_all and np.count_nonzero(given) > 1:
+            chance = max(chance, float(given @ named))  # always naming the commonest class is guessing too
+        accuracy = share(predictions == labels, quantile(gate.confidence))
+        if accuracy.high < (1 + chance) / 2 and share(predictions == labels, BEYOND_LUCK).low <= chance:
+            names, where = evidence.names(np.unique(labels)), "all classes" if among_all else "its own classes"
+            text = (
+                f"The batch was not learned: among {where}, held-out examples of {listing(names)} score "
+                f"{accuracy}, and guessing scores {chance:.1%}."
+            )
+            advice = "Check that each label belongs to its input, and that the right columns were read."
+            yield Finding(rule="not learned", classes=names, evidence=text, advice=advice)
+            return
 
 
 def same_class(evidence: Evidence, gate: GateSpec) -> Iterator[Finding]:
