@@ -10,7 +10,7 @@ from common import Example, examples, learn, perdure
 
 
 def batches(train: list[Example], count: int, order: int) -> list[list[Example]]:
-    """Class k goes to batch k mod `count`. Order 0 takes the classes by name; any other shuffles them with that seed."""
+    """Class k goes to batch k mod `count`. Order 0 takes the classes by name; any other is a shuffle's seed."""
     names = sorted({example.label for example in train})
     if order:
         random.Random(order).shuffle(names)
