@@ -6,6 +6,7 @@ import os
 import textwrap
 from itertools import groupby
 
+from perdure.api.arguments import as_path
 from perdure.methods import registry
 from perdure.nets.backbones import DEFAULTS, SMALL
 from perdure.settings import recipe as recipe_files
@@ -26,6 +27,7 @@ def backbones() -> dict[str, str]:
 
 def describe(recipe: str | os.PathLike[str]) -> str:
     """A recipe with every setting explained, as TOML that can be saved, edited and used as a recipe."""
+    as_path(recipe, "RECIPE")
     resolved = registry.resolve(recipe_files.read(recipe))
     about = str(inspect.getdoc(registry.find(resolved[General].method)))
     lines = [f"# {line}".rstrip() for line in about.splitlines()]

@@ -4,15 +4,19 @@ import os
 from collections.abc import Callable
 from itertools import chain, count
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from perdure.api.arguments import as_path
 from perdure.api.history import report, rollback
 from perdure.api.learning import learn
 from perdure.api.serving import evaluate
 from perdure.errors import PerdureError
 
 NAMES = np.array(["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"])
+CREATION: dict[str, Any] = {"new": True, "backbone": "small-cnn", "settings": {"ridge.features": 1024}}
+"""Digits need few random features, and the stored statistics grow with the square of their number."""
 
 
 def demo(out: str | os.PathLike[str] | None = None, say: Callable[[str], None] = print) -> Path:
@@ -23,7 +27,7 @@ def demo(out: str | os.PathLike[str] | None = None, say: Callable[[str], None] =
     from sklearn.datasets import load_digits
 
     free = chain(["perdure-demo"], (f"perdure-demo-{n}" for n in count(2)))
-    folder = Path(next(name for name in free if not os.path.lexists(name)) if out is None else out)
+    folder = as_path(next(name for name in free if not os.path.lexists(name)) if out is None else out, "--out")
     model, page = folder / "model", folder / "report.html"
     if taken := [path for path in (model, page) if os.path.lexists(path)]:
         raise PerdureError(f"{taken[0]} already exists. Remove it, or give the demo another folder with --out.")
@@ -32,9 +36,9 @@ def demo(out: str | os.PathLike[str] | None = None, say: Callable[[str], None] =
     test = np.arange(len(labels)) % 4 == 0
 
     def teach(story: str, rows: np.ndarray, names: np.ndarray) -> None:
-        first = not model.exists()
+        first = not os.path.lexists(model)
         say(story)
-        result = learn(model, images[rows], names, new=first, backbone="small-cnn" if first else None)
+        result = learn(model, images[rows], names, **(CREATION if first else {}))
         say(f"  {'Accepted' if result.accepted else 'Refused'}. {' '.join([*result.reasons, standing()])}")
 
     def standing() -> str:

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from perdure.api.arguments import as_count, as_path
 from perdure.api.results import Log, LoggedEvent, LoggedVersion
 from perdure.errors import PerdureError
 from perdure.files import atomic
@@ -12,7 +13,7 @@ from perdure.store.writer import changing
 
 def log(model: str | os.PathLike[str]) -> Log:
     """Every version and everything that happened to the model, oldest first."""
-    store = Store(Path(model))
+    store = Store(as_path(model, "MODEL"))
     versions, events = [], []
     for event in store.index.events:
         decision = store.decision(event.decision) if event.decision else None
@@ -39,13 +40,15 @@ def log(model: str | os.PathLike[str]) -> Log:
 
 def rollback(model: str | os.PathLike[str], version: int | None = None) -> int:
     """Make the current version's parent current, or the version named. Nothing is deleted. Returns its number."""
-    with changing(Path(model)) as writer:
+    version = None if version is None else as_count(version, "VERSION")
+    with changing(as_path(model, "MODEL")) as writer:
         if version is None and (version := writer.version().parent) is None:
             raise PerdureError(f"{model} is at its first version, so there is nothing to roll back to.")
         target = writer.version(version)
         if target.number != writer.index.current:
             # A rollback must not swap a version that works for one that is damaged.
-            for name in (target.files.backbone, target.files.head):
+            files = target.files
+            for name in (files.backbone, files.head, files.method, files.ledger, files.answers):
                 writer.read(name)
             writer.move_to(target.number)
         return target.number
@@ -53,18 +56,21 @@ def rollback(model: str | os.PathLike[str], version: int | None = None) -> int:
 
 def classes(model: str | os.PathLike[str]) -> list[str]:
     """The current version's class names, in output order."""
-    return list(Store(Path(model)).version().classes)
+    return list(Store(as_path(model, "MODEL")).version().classes)
 
 
 def report(model: str | os.PathLike[str], out: str | os.PathLike[str]) -> Path:
     """Write the model's history as one self-contained HTML file."""
     from perdure.reports.model import render
 
-    store, path = Store(Path(model)), Path(out)
-    if store.owns(path):
-        raise PerdureError(f"{path} would overwrite a part of the model. Choose another name for the report.")
-    page = render(store, Path(model).resolve().name)
+    store, path = Store(as_path(model, "MODEL")), as_path(out, "The report's path")
     with atomic.explained(f"write {path}", "Choose another place."):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        atomic.write(path, page.encode(errors="replace"))
+        if store.owns(path):
+            raise PerdureError(f"{path} would overwrite a part of the model. Choose another name for the report.")
+        if os.fspath(out).endswith(("/", os.sep)) or (path.exists() and not path.is_file()):
+            raise PerdureError(f"{out} is a folder or a device. Give the report a file name, such as report.html.")
+        page = render(store, store.path.resolve().name)
+        target = Path(os.path.realpath(path))  # a link keeps pointing at the report
+        atomic.make_folder(target.parent)
+        atomic.write(target, page.encode(errors="replace"))
     return path

@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from torch import nn
 
 from perdure import progress
+from perdure.api.arguments import as_path, check_data, check_flags, check_names
 from perdure.api.results import Learned
 from perdure.data.labels import check_case
 from perdure.data.read import read_labelled
@@ -46,14 +48,23 @@ def learn(
     skip_bad: bool = False,
     input_column: str | None = None,
     label_column: str | None = None,
-    device: str | None = None,
+    device: str | torch.device | None = None,
 ) -> Learned:
     """Learn a batch, and make the result the model's current version unless the gate refuses it.
 
     `data` is a folder or a table, or inputs in memory with their `labels`; so is `holdout`. A refusal is a result whose
     `accepted` is false. Bad input raises `PerdureError`. Neither changes what the model predicts.
     """
-    path, where = Path(model), devices.pick(device)
+    path, where = as_path(model, "MODEL"), devices.pick(None if device is None else str(device))
+    check_data(data, "DATA")
+    check_data(holdout, "--holdout")
+    check_flags(new=new, force=force, skip_bad=skip_bad)
+    check_names(input_column=input_column, label_column=label_column)
+    _check_choices(recipe, backbone, settings)
+    if holdout is None and holdout_labels is not None:
+        raise PerdureError("holdout_labels needs the inputs that it labels, as holdout.")
+    if holdout_labels is None and not isinstance(holdout, str | os.PathLike | None):
+        raise PerdureError("A holdout in memory needs holdout_labels, one for each input.")
     module = backbone if isinstance(backbone, nn.Module) else None
     overrides = dict(recipes.flattened(settings or {}))
     if not new and (recipe is not None or (backbone is not None and module is None)):
@@ -89,6 +100,15 @@ def learn(
     return result
 
 
+def _check_choices(recipe: object, backbone: object, settings: object) -> None:
+    if recipe is not None:
+        as_path(recipe, "RECIPE")
+    if not isinstance(backbone, str | os.PathLike | nn.Module | None):
+        raise PerdureError(f"backbone must be a name, a folder or an instance of torch.nn.Module, not {backbone!r}.")
+    if not isinstance(settings, Mapping | None):
+        raise PerdureError(f"settings must be a dict, such as {{'gate.tolerance': 0.05}}, not {settings!r}.")
+
+
 def _first_recipe(recipe: str | os.PathLike[str] | None, backbone: object, overrides: dict[str, Any]) -> Recipe:
     values = recipes.read("auto" if recipe is None else recipe) | overrides
     if isinstance(backbone, nn.Module):
@@ -115,14 +135,14 @@ def _check_classes(source: Source, known: tuple[str, ...]) -> None:
 
 def _result(decision: Decision | None, current: int | None, force: bool) -> Learned:
     reasons = [str(finding) for finding in decision.verdict.findings] if decision else []
-    accepted = force or not reasons
+    accepted = bool(force) or not reasons
     return Learned(
         accepted=accepted,
         version=current,
         new_classes=list(decision.new_classes) if decision else [],
         reasons=reasons,
         changed=accepted and decision is not None,
-        forced=force and bool(reasons),
+        forced=accepted and bool(reasons),
         unjudged=list(decision.verdict.unjudged) if decision else [],
         choices=list(decision.choices) if decision else [],
         verdict=decision.verdict if decision else None,

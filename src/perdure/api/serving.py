@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from perdure import progress
+from perdure.api.arguments import as_count, as_path, check_data, check_flags, check_names
 from perdure.api.results import Choice, ClassAccuracy, Evaluation, Prediction
 from perdure.audit import metrics
 from perdure.audit.intervals import quantile, share
@@ -32,11 +32,16 @@ class Model:
     """The version that was current when it was opened. Open it once to predict many times."""
 
     def __init__(
-        self, path: str | os.PathLike[str], *, backbone: nn.Module | None = None, device: str | None = None
+        self,
+        path: str | os.PathLike[str],
+        *,
+        backbone: nn.Module | None = None,
+        device: str | torch.device | None = None,
     ) -> None:
-        store = Store(Path(path))
+        store = Store(as_path(path, "MODEL"))
         version = store.version()
-        self._net = Learner.open(store, version, registry.resolve(version.recipe), backbone, devices.pick(device)).net
+        where = devices.pick(None if device is None else str(device))
+        self._net = Learner.open(store, version, registry.resolve(version.recipe), backbone, where).net
         self._encode = self._net.encoder()
         self.version = version.number
         self.classes = list(version.classes)
@@ -46,8 +51,11 @@ class Model:
         self, inputs: Any, *, top: int | None = None, skip_bad: bool = False, input_column: str | None = None
     ) -> list[Prediction]:
         """One prediction for each input, in order. For a model of texts, a `str` is a text and a `Path` is a table."""
-        if top is not None and top < 1:
-            raise PerdureError(f"top must be at least 1, not {top}.")
+        top = None if top is None else as_count(top, "top")
+        check_flags(skip_bad=skip_bad)
+        check_names(input_column=input_column)
+        if self.kind != "text":
+            check_data(inputs, "The input")
         source = read_inputs(inputs, kind=self.kind, input_column=input_column)
         predictions = []
         for names, _, probabilities in self._probabilities(source, skip_bad):
@@ -67,6 +75,9 @@ class Model:
         label_column: str | None = None,
     ) -> Evaluation:
         """Accuracy on labelled data, whose classes are matched with the model's by name."""
+        check_data(data, "DATA")
+        check_flags(skip_bad=skip_bad)
+        check_names(input_column=input_column, label_column=label_column)
         source = read_labelled(
             data, labels, split="test", kind=self.kind, input_column=input_column, label_column=label_column
         )
@@ -116,7 +127,9 @@ class Model:
                 advance(len(block))
 
 
-def load(model: str | os.PathLike[str], *, backbone: nn.Module | None = None, device: str | None = None) -> Model:
+def load(
+    model: str | os.PathLike[str], *, backbone: nn.Module | None = None, device: str | torch.device | None = None
+) -> Model:
     """Open a model's current version. One made with your own module needs a fresh instance of it as `backbone`."""
     return Model(model, backbone=backbone, device=device)
 
@@ -129,7 +142,7 @@ def predict(
     skip_bad: bool = False,
     input_column: str | None = None,
     backbone: nn.Module | None = None,
-    device: str | None = None,
+    device: str | torch.device | None = None,
 ) -> list[Prediction]:
     """Open a model and call `Model.predict`."""
     opened = load(model, backbone=backbone, device=device)
@@ -145,7 +158,7 @@ def evaluate(
     input_column: str | None = None,
     label_column: str | None = None,
     backbone: nn.Module | None = None,
-    device: str | None = None,
+    device: str | torch.device | None = None,
 ) -> Evaluation:
     """Open a model and call `Model.evaluate`."""
     opened = load(model, backbone=backbone, device=device)

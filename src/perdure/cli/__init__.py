@@ -1,5 +1,6 @@
 """The command line: a thin layer over the Python API."""
 
+import io
 import logging
 import sys
 
@@ -17,11 +18,15 @@ class _Notes(logging.Handler):
 
 
 def main() -> None:
-    # A class name must not crash a console that lacks its letters.
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    progress.logger.addHandler(_Notes())
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A class name must not crash a console that lacks its letters.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    notes = _Notes()
+    progress.logger.addHandler(notes)
     try:
         app(prog_name="perdure")
     except PerdureError as error:
         tell(f"Error: {error}")
         sys.exit(BAD_INPUT)
+    finally:
+        progress.logger.removeHandler(notes)

@@ -1,16 +1,15 @@
 """The commands and their options."""
 
 import json
-from collections.abc import Iterable
-from pathlib import Path
 from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
 import perdure
+from perdure.api.arguments import as_path
 from perdure.cli import show
-from perdure.cli.text import plain, table
+from perdure.cli.text import answer, plain, table
 from perdure.errors import PerdureError
 
 REFUSED = 3
@@ -24,8 +23,9 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-Model = Annotated[Path, Argument(metavar="MODEL", help="The model's folder.")]
-Data = Annotated[Path, Argument(metavar="DATA", help="A folder with one subfolder of images per class, or a table.")]
+# Paths are taken as str, because Path would turn an empty one into the current folder.
+Model = Annotated[str, Argument(metavar="MODEL", help="The model's folder.")]
+Data = Annotated[str, Argument(metavar="DATA", help="A folder with one subfolder of images per class, or a table.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 SkipBad = Annotated[bool, Option("--skip-bad", help="List unusable inputs and go on without them.")]
 InputColumn = Annotated[str | None, Option(metavar="NAME", help="The table's column of texts or images.")]
@@ -33,16 +33,11 @@ LabelColumn = Annotated[str | None, Option(metavar="NAME", help="The table's col
 Device = Annotated[str | None, Option("--device", metavar="NAME", help="cpu, cuda or cuda:N. By default, the best.")]
 
 
-def _print(lines: Iterable[str]) -> None:
-    for line in lines:
-        print(line)
-
-
 def _version(asked: bool) -> None:
     if asked:
         from importlib.metadata import version
 
-        print(f"perdure {version('perdure')}")
+        answer([f"perdure {version('perdure')}"])
         raise typer.Exit
 
 
@@ -55,10 +50,10 @@ def _options(
 
 @app.command()
 def demo(
-    out: Annotated[Path | None, Option(metavar="DIR", help="Where to write the model and report.")] = None,
+    out: Annotated[str | None, Option(metavar="DIR", help="Where to write the model and report.")] = None,
 ) -> None:
     """See the whole job on handwritten digits, with no download."""
-    perdure.demo(out)
+    perdure.demo(out, lambda line: answer([plain(line)]))
 
 
 @app.command()
@@ -70,7 +65,7 @@ def learn(
         str | None, Option("--recipe", metavar="RECIPE", help="With --new: a name or a TOML file.")
     ] = None,
     backbone: Annotated[str | None, Option(metavar="NAME", help="With --new: a timm name or Hugging Face id.")] = None,
-    holdout: Annotated[Path | None, Option(metavar="DATA", help="More examples to judge the update on.")] = None,
+    holdout: Annotated[str | None, Option(metavar="DATA", help="More examples to judge the update on.")] = None,
     settings: Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting.")] = None,
     force: Annotated[bool, Option("--force", help="Accept the update even if the gate refuses it.")] = False,
     skip_bad: SkipBad = False,
@@ -97,7 +92,7 @@ def learn(
         label_column=label_column,
         device=device,
     )
-    _print([json.dumps(result.model_dump(mode="json"))] if as_json else show.learned(result))
+    answer([json.dumps(result.model_dump(mode="json"))] if as_json else show.learned(result))
     if not result.accepted:
         raise typer.Exit(REFUSED)
 
@@ -105,7 +100,7 @@ def learn(
 @app.command()
 def predict(
     model: Model,
-    inputs: Annotated[list[Path] | None, Argument(metavar="[INPUT]...", help="Images, folders or tables.")] = None,
+    inputs: Annotated[list[str] | None, Argument(metavar="[INPUT]...", help="Images, folders or tables.")] = None,
     text: Annotated[list[str] | None, Option(metavar="STRING", help="A text to classify. May be repeated.")] = None,
     top: Annotated[int | None, Option(metavar="K", min=1, help="Give the K likeliest classes.")] = None,
     skip_bad: SkipBad = False,
@@ -116,11 +111,14 @@ def predict(
     """Classify inputs: one line each, in order."""
     if not inputs and not text:
         raise PerdureError("There is nothing to predict. Name images, folders or a table, or give --text.")
+    paths = [as_path(name, "INPUT") for name in inputs or ()]
     opened = perdure.load(model, device=device)
+    if opened.kind == "vector":
+        raise PerdureError(f"{model} takes vectors, which only Python can give it: use perdure.predict.")
     if text and opened.kind != "text":
         raise PerdureError(f"--text needs a model of texts, and {model} takes {opened.kind}s.")
-    results = opened.predict([*(inputs or ()), *(text or ())], top=top, skip_bad=skip_bad, input_column=input_column)
-    _print(json.dumps(result.as_dict()) if as_json else show.prediction(result) for result in results)
+    results = opened.predict([*paths, *(text or ())], top=top, skip_bad=skip_bad, input_column=input_column)
+    answer(json.dumps(result.as_dict()) if as_json else show.prediction(result) for result in results)
 
 
 @app.command()
@@ -137,14 +135,14 @@ def evaluate(
     result = perdure.evaluate(
         model, data, skip_bad=skip_bad, input_column=input_column, label_column=label_column, device=device
     )
-    _print([json.dumps(result.model_dump(mode="json"))] if as_json else show.evaluation(result))
+    answer([json.dumps(result.model_dump(mode="json"))] if as_json else show.evaluation(result))
 
 
 @app.command()
 def log(model: Model, as_json: Json = False) -> None:
     """Show every version, refusal and rollback."""
     result = perdure.log(model)
-    _print([json.dumps(result.model_dump(mode="json"))] if as_json else show.log(result))
+    answer([json.dumps(result.model_dump(mode="json"))] if as_json else show.log(result))
 
 
 @app.command()
@@ -153,31 +151,31 @@ def rollback(
     version: Annotated[int | None, Argument(metavar="[VERSION]", help="By default, the current one's parent.")] = None,
 ) -> None:
     """Make another version current. Nothing is deleted."""
-    print(f"Version {perdure.rollback(model, version)} is current.")
+    answer([f"Version {perdure.rollback(model, version)} is current."])
 
 
 @app.command()
 def classes(model: Model, as_json: Json = False) -> None:
     """List the class names, in output order."""
     names = perdure.classes(model)
-    _print([json.dumps({"classes": names})] if as_json else map(plain, names))
+    answer([json.dumps({"classes": names})] if as_json else map(plain, names))
 
 
 @app.command()
-def report(model: Model, out: Annotated[Path, Option("-o", "--out", metavar="FILE", help="The HTML file.")]) -> None:
+def report(model: Model, out: Annotated[str, Option("-o", "--out", metavar="FILE", help="The HTML file.")]) -> None:
     """Write the model's history as one HTML file."""
-    print(plain(f"Wrote {perdure.report(model, out)}."))
+    answer([plain(f"Wrote {perdure.report(model, out)}.")])
 
 
 @app.command("list")
 def list_() -> None:
     """List the recipes and the built-in backbones."""
-    _print(["Recipes", *table((f"  {name}", about) for name, about in perdure.recipes().items())])
-    _print(["", "Backbones", *table((f"  {name}", about) for name, about in perdure.backbones().items())])
-    print("  Other timm names and Hugging Face ids work too.")
+    answer(["Recipes", *table((f"  {name}", about) for name, about in perdure.recipes().items())])
+    answer(["", "Backbones", *table((f"  {name}", about) for name, about in perdure.backbones().items())])
+    answer(["  Other timm names and Hugging Face ids work too."])
 
 
 @app.command()
 def describe(name: Annotated[str, Argument(metavar="NAME", help="A recipe's name or TOML file.")]) -> None:
     """Explain a recipe and its settings, as TOML to edit."""
-    print(perdure.describe(name))
+    answer([perdure.describe(name)])

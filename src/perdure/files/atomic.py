@@ -1,17 +1,18 @@
 """Atomic writes, and the system's errors in the user's terms."""
 
+import errno
 import os
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from perdure.errors import PerdureError
 
 
-def write(path: Path, content: bytes, *, private: bool = False, scratch: Path | None = None) -> None:
-    """Replace a file whole, or not at all. `scratch` is a folder on the same disk for the unfinished copy."""
-    unfinished = (scratch or path.parent) / f".{secrets.token_hex(8)}.tmp"
+def write(path: Path, content: bytes, *, private: bool = False) -> None:
+    """Replace a file whole, or not at all."""
+    unfinished = path.parent / f".{secrets.token_hex(8)}.tmp"
     mode = 0o600 if private else 0o666
     try:
         with open(unfinished, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
@@ -19,8 +20,18 @@ def write(path: Path, content: bytes, *, private: bool = False, scratch: Path | 
             file.flush()
             os.fsync(file.fileno())
         unfinished.replace(path)
-    finally:
-        unfinished.unlink(missing_ok=True)
+    except BaseException:
+        with suppress(OSError):
+            unfinished.unlink()
+        raise
+
+
+def make_folder(folder: Path) -> None:
+    """Make a folder and its parents. The system's own words for a file in the way, "File exists", name no file."""
+    for place in (folder, *folder.parents):
+        if os.path.lexists(place) and not place.is_dir():
+            raise NotADirectoryError(errno.ENOTDIR, f"{place} is not a folder")
+    folder.mkdir(parents=True, exist_ok=True)
 
 
 def sync(folder: Path) -> None:
@@ -29,6 +40,9 @@ def sync(folder: Path) -> None:
         handle = os.open(folder, os.O_RDONLY)
         try:
             os.fsync(handle)
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # nor have some network and container file systems
+                raise
         finally:
             os.close(handle)
 

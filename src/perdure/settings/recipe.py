@@ -98,10 +98,15 @@ def _key(kind: type[Section], name: str) -> str:
 
 def _validated(kind: type[S], values: Values) -> S:
     given = {name: values[_key(kind, name)] for name in kind.model_fields if _key(kind, name) in values}
+    for name, value in given.items():
+        # pydantic would take true for 1, and a tolerance of 1 switches the gate off.
+        if isinstance(value, bool) and kind.model_fields[name].annotation is not bool:
+            raise PerdureError(f"The setting {_key(kind, name)} cannot be true or false. Give it a value.")
+    # Neither TOML nor a command line has a null.
+    unset = {name: None for name, value in given.items() if isinstance(value, str) and value == "unset"}
     try:
-        # Neither TOML nor a command line has a null.
-        return kind.model_validate({name: None if value == "unset" else value for name, value in given.items()})
+        return kind.model_validate(given | unset)
     except ValidationError as error:
         fault = error.errors()[0]
-        key = _key(kind, str(fault["loc"][0]))
-        raise PerdureError(f"The setting {key} cannot be {fault['input']!r}. {fault['msg']}.") from error
+        name = str(fault["loc"][0])
+        raise PerdureError(f"The setting {_key(kind, name)} cannot be {given[name]!r}. {fault['msg']}.") from error

@@ -36,7 +36,10 @@ class General(Section):
     section = ""
     method: str = Field("auto", description="How the model learns.", json_schema_extra=FIXED)
     backbone: str | None = Field(
-        None, description="A timm name or a Hugging Face id; unset, the kind of data picks.", json_schema_extra=FIXED
+        None,
+        min_length=1,
+        description="A timm name or a Hugging Face id; unset, the kind of data picks.",
+        json_schema_extra=FIXED,
     )
     image_size: int | None = Field(
         None, ge=2, le=1024, description="Side in pixels; unset, the backbone's own.", json_schema_extra=FIXED

@@ -1,15 +1,16 @@
 """The JSON that a model folder holds. docs/store.md describes the format."""
 
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, StringConstraints
+from pydantic import Field, StringConstraints, model_validator
 
 from perdure.audit.verdict import Verdict
 from perdure.settings.spec import Spec
 
 FORMAT = 1
-FileName = Annotated[str, StringConstraints(pattern=r"^(objects|probe)/[0-9a-f]{64}\.(json|safetensors)$")]
+FILE_NAME = r"^(objects|probe)/[0-9a-f]{64}\.(json|safetensors)$"
+FileName = Annotated[str, StringConstraints(pattern=FILE_NAME)]
 """A stored file: its folder, the SHA-256 of its content, and its type. The pattern keeps it inside the model."""
 
 
@@ -39,6 +40,12 @@ class Version(Spec):
     forced: bool
     """The gate refused this version, and the user overrode it."""
     files: Files
+
+    @model_validator(mode="after")
+    def _follows_its_parent(self) -> Self:
+        if self.parent is not None and self.parent >= self.number:
+            raise ValueError("a version's number must be greater than its parent's")
+        return self
 
 
 class Decision(Spec):

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeVar
@@ -38,7 +39,10 @@ class Store:
             raise PerdureError(
                 f"{self.path} has no version {number}. Its versions are 1 to {max(self.index.versions)}."
             )
-        return self._record(self.index.versions[number], Version)
+        version = self._record(self.index.versions[number], Version)
+        if version.number != number:
+            raise PerdureError(f"{self.path / INDEX} is damaged. Restore it from a backup.")
+        return version
 
     def decision(self, name: str) -> Decision:
         return self._record(name, Decision)
@@ -54,7 +58,15 @@ class Store:
     def owns(self, path: Path) -> bool:
         """Whether writing there could harm the model."""
         parts = (INDEX, OBJECTS, PROBE, INCOMING, LOCK)
-        return any(path.resolve().is_relative_to(self.path.resolve() / part) for part in parts)
+        return any(Path(os.path.realpath(path)).is_relative_to(os.path.realpath(self.path / part)) for part in parts)
+
+    def needed(self) -> set[str]:
+        """The names of the files that some version or decision is made of."""
+        names = {event.decision for event in self.index.events} | set(self.index.versions.values())
+        for number in self.index.versions:
+            files = self.version(number).files
+            names |= {*files.model_dump(exclude={"probe_inputs"}).values(), *files.probe_inputs.values()}
+        return {name for name in names if name}
 
     def _record(self, name: str, kind: type[Record]) -> Record:
         try:
@@ -68,6 +80,8 @@ def read_index(model: Path) -> Index:
     with explained(f"read {path}"):
         if not model.exists():
             raise PerdureError(f"There is no model at {model}. Check the path, or create one with `learn --new`.")
+        if not model.is_dir():
+            raise PerdureError(f"{model} is a file, and a perdure model is a folder. Check the path.")
         if not path.is_file():
             raise PerdureError(f"{model} is not a perdure model: it holds no {INDEX}. Check the path.")
         content = path.read_bytes()
@@ -77,6 +91,8 @@ def read_index(model: Path) -> Index:
         index = Index.model_validate_json(content)
         if index.current not in index.versions:
             raise ValueError("no current version")
+        if any((event.decision is None) != (event.action == "rolled back") for event in index.events):
+            raise ValueError("an update with no decision")
     except (ValueError, KeyError, TypeError) as error:
         raise PerdureError(f"{path} is damaged. Restore it from a backup.") from error
     return index

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,7 +14,7 @@ from filelock import FileLock, Timeout
 from perdure.errors import PerdureError
 from perdure.files import atomic
 from perdure.settings.spec import Spec
-from perdure.store.records import Decision, Event, Index, Version
+from perdure.store.records import FILE_NAME, Decision, Event, Index, Version
 from perdure.store.store import INCOMING, INDEX, LOCK, OBJECTS, PROBE, Store, read_index
 
 
@@ -60,16 +61,17 @@ class Writer(Store):
         return self.put(record.model_dump_json().encode(), suffix="json")
 
     def _commit(self, event: Event, versions: dict[int, str]) -> None:
-        for folder in {name.partition("/")[0] for name in self._staged}:
+        index = Index(versions=self.index.versions | versions, events=(*self.index.events, event))
+        atomic.write(self.scratch / INDEX, index.model_dump_json(indent=1).encode())
+        for folder in sorted({name.partition("/")[0] for name in self._staged}):
             (self.path / folder).mkdir(0o700 if folder == PROBE else 0o777, exist_ok=True)
             if folder == PROBE:
                 (self.path / folder).chmod(0o700)  # a copy of the model may have lost the mode
-            for staged in self.scratch.glob(f"{folder}-*"):
+            for staged in sorted(self.scratch.glob(f"{folder}-*")):
                 staged.replace(self.path / folder / staged.name.partition("-")[2])
             atomic.sync(self.path / folder)
         self._staged.clear()
-        index = Index(versions=self.index.versions | versions, events=(*self.index.events, event))
-        atomic.write(self.path / INDEX, index.model_dump_json(indent=1).encode(), scratch=self.scratch)
+        (self.scratch / INDEX).replace(self.path / INDEX)
         self.index = index
         with suppress(OSError):  # the change has happened, so it must not be reported as failed
             atomic.sync(self.path)
@@ -79,7 +81,7 @@ class Writer(Store):
 def changing(model: Path) -> Iterator[Writer]:
     """A writer for a model that exists."""
     read_index(model)
-    with atomic.explained(f"update {model}"), _locked(model, model), _scratch(model / INCOMING):
+    with atomic.explained(f"update {model}"), _locked(model, model), _scratch(model):
         yield Writer(model)
 
 
@@ -87,34 +89,42 @@ def changing(model: Path) -> Iterator[Writer]:
 def creating(model: Path) -> Iterator[Writer]:
     """A writer for a new model. It is built beside its place, and appears there only once it has a version."""
     with atomic.explained(f"create {model}"):
-        if os.path.lexists(model):
-            raise PerdureError(f"{model} already exists. Leave out --new to update it, or choose another path.")
-        draft = model.with_name(f".{model.name}.creating")
+        _check_free(model)
+        # The lock lies outside the draft, so that it is still held while the draft moves to its place.
+        site = model.with_name(f".{model.name}.creating")
         missing_parents = list(takewhile(lambda folder: not folder.exists(), model.parents))
-        draft.mkdir(parents=True, exist_ok=True)
-        with _locked(draft, model):
-            try:
-                # A killed attempt may have left files here.
-                for folder in (OBJECTS, PROBE):
-                    shutil.rmtree(draft / folder, ignore_errors=True)
-                with _scratch(draft / INCOMING):
-                    writer = Writer(draft, Index())
-                    yield writer
-            except BaseException:
-                _discard(draft, missing_parents)
-                raise
         try:
-            if writer.index.current:
-                draft.rename(model)
+            atomic.make_folder(site)
+            with _locked(site, model):
+                try:
+                    yield from _drafting(site / "model", model)
+                finally:
+                    shutil.rmtree(site, ignore_errors=True)
         finally:
-            _discard(draft, missing_parents)
+            for folder in (site, *missing_parents):
+                with suppress(OSError):
+                    folder.rmdir()
 
 
-def _discard(draft: Path, made: list[Path]) -> None:
-    shutil.rmtree(draft, ignore_errors=True)
-    with suppress(OSError):
-        for folder in made:
-            folder.rmdir()
+def _drafting(draft: Path, model: Path) -> Iterator[Writer]:
+    _check_free(model)  # the lock's last holder may have just made it
+    shutil.rmtree(draft, ignore_errors=True)  # what a killed attempt left
+    draft.mkdir()
+    (draft / LOCK).touch()
+    with _scratch(draft):
+        writer = Writer(draft, Index())
+        yield writer
+    if writer.index.current:
+        draft.rename(model)
+        with suppress(OSError):
+            atomic.sync(model.parent)
+
+
+def _check_free(model: Path) -> None:
+    if os.path.lexists(model / INDEX):
+        raise PerdureError(f"{model} already exists. Leave out --new to update it, or choose another path.")
+    if os.path.lexists(model) or model.name == "..":
+        raise PerdureError(f"{model} already exists, and is not a model. --new needs a path where nothing is yet.")
 
 
 @contextmanager
@@ -128,11 +138,25 @@ def _locked(folder: Path, model: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _scratch(folder: Path) -> Iterator[None]:
-    """An empty private folder, removed afterwards. What a killed writer left in it is dropped."""
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir(0o700)
+def _scratch(model: Path) -> Iterator[None]:
+    """An empty private `incoming/`, removed afterwards."""
+    _drop_unfinished(model)
+    (model / INCOMING).mkdir(0o700)
     try:
         yield
     finally:
-        shutil.rmtree(folder, ignore_errors=True)
+        _drop_unfinished(model)
+
+
+def _drop_unfinished(model: Path) -> None:
+    """Remove what a failed or killed writer left, so that no input stays in the probe without a version."""
+    with suppress(OSError, PerdureError):
+        # An index that is still waiting shows that a commit began to move files into place, and did not end.
+        if (model / INCOMING / INDEX).exists():
+            needed = Store(model).needed()
+            for path in (*model.glob(f"{OBJECTS}/*"), *model.glob(f"{PROBE}/*")):
+                name = path.relative_to(model).as_posix()
+                if name not in needed and re.match(FILE_NAME, name):
+                    path.unlink()
+            (model / PROBE).rmdir()  # only if it is empty
+    shutil.rmtree(model / INCOMING, ignore_errors=True)

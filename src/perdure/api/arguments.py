@@ -1,0 +1,44 @@
+"""Checks on the verbs' arguments, so that a slip is named before any work."""
+
+import os
+from numbers import Integral
+from pathlib import Path
+
+from perdure.errors import PerdureError
+
+
+def as_path(value: object, name: str) -> Path:
+    """An empty string is refused: it is usually an unset variable, and `Path` takes it for the current folder."""
+    text = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if not isinstance(text, str):
+        raise PerdureError(f"{name} must be a str or a pathlib.Path, not {type(value).__name__}.")
+    if not text:
+        raise PerdureError(f"{name} is empty. Give a path.")
+    if "\0" in text:
+        raise PerdureError(f"{name} is not a path: {text!r} holds a null character.")
+    return Path(text)
+
+
+def check_data(value: object, name: str) -> None:
+    """Data in memory is left to its reader."""
+    if isinstance(value, str | os.PathLike):
+        as_path(value, name)
+
+
+def as_count(value: object, name: str) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
+        raise PerdureError(f"{name} must be a whole number of at least 1, not {value!r}.")
+    return int(value)
+
+
+def check_flags(**flags: object) -> None:
+    """`force="no"` would otherwise count as true."""
+    for name, value in flags.items():
+        if getattr(value, "ndim", 0) or value not in (True, False, None):
+            raise PerdureError(f"{name} must be True or False, not {value!r}.")
+
+
+def check_names(**names: object) -> None:
+    for name, value in names.items():
+        if value is not None and not isinstance(value, str):
+            raise PerdureError(f"{name} must be a name, as a str, not {value!r}.")
