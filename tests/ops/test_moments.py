@@ -12,7 +12,7 @@ def obvious(features, labels, classes):
     rows = [features[labels == label].double() for label in range(classes)]
     means = torch.stack([each.mean(0) for each in rows])
     scatter = torch.stack([(each - mean).T @ (each - mean) for each, mean in zip(rows, means, strict=True)])
-    return torch.tensor([len(each) for each in rows]), means, scatter
+    return torch.tensor([len(each) for each in rows]), means, scatter.tril()
 
 
 @settings(max_examples=30, derandomize=True, deadline=None)
@@ -49,9 +49,8 @@ def test_a_matrix_wider_than_one_band_is_whole():
 
 
 @pytest.mark.parametrize(("count", "width"), [(0, 4), (1, 1), (3, 6), (1, 1100)])
-def test_packing_halves_symmetric_matrices_and_loses_nothing(count, width):
-    halves = torch.randn(count, width, width)
-    matrices = halves + halves.mT
+def test_packing_halves_triangular_matrices_and_loses_nothing(count, width):
+    matrices = torch.randn(count, width, width).tril()
     triangles = moments.pack(matrices)
     assert triangles.shape == (count, width * (width + 1) // 2)
     restored = torch.zeros(count + 1, width, width)

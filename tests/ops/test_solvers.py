@@ -31,7 +31,7 @@ def test_ridge_gives_every_class_mean_the_mean_count():
     features, labels = sample([3, 17, 70])
     stats = gathered(features, labels)
     means = stats.means.double()
-    gram = stats.scatter[0] + 30 * means.T @ means + 0.1 * solvers.spread(stats) * torch.eye(6)
+    gram = moments.symmetric(stats.scatter[0]) + 30 * means.T @ means + 0.1 * solvers.spread(stats) * torch.eye(6)
     torch.testing.assert_close(solvers.ridge(stats, 0.1), torch.linalg.solve(gram, 30 * means.T).T.float())
 
 

@@ -17,7 +17,7 @@ class Moments(NamedTuple):
     means: Tensor
     """(classes, width)"""
     scatter: Tensor
-    """Sums of (x - mean)(x - mean)': (1, width, width) if pooled, one matrix a class, or no matrix."""
+    """Lower triangles of the sums of (x - mean)(x - mean)': one (width, width) matrix, one a class, or none."""
 
 
 def empty(classes: int, width: int, scatter: Scatter, device: torch.device) -> Moments:
@@ -48,28 +48,28 @@ def add_(moments: Moments, features: Tensor, labels: Tensor) -> None:
 
 
 def _add_gram_(matrix: Tensor, rows: Tensor, band: int = 512) -> None:
-    """matrix += rows' rows, computing little more than one triangle."""
+    """The lower triangle of matrix += rows' rows."""
     columns = rows.T.contiguous()
     for start in range(0, len(columns), band):
         end = start + band
-        block = product(columns[start:end], columns[:end])
-        matrix[start:end, :end] += block
-        matrix[:start, start:end] += block[:, :start].T
+        matrix[start:end, :end] += product(columns[start:end], columns[:end]).tril_(start)
+
+
+def symmetric(lower: Tensor) -> Tensor:
+    return lower.tril() + lower.tril(-1).mT
 
 
 def pack(matrices: Tensor) -> Tensor:
-    """Symmetric (n, width, width) matrices as their (n, width (width + 1) / 2) lower triangles, on the CPU."""
-    width = matrices.shape[-1]
-    lower = np.broadcast_to(np.tri(width, dtype=bool), matrices.shape)
-    return torch.from_numpy(matrices.cpu().numpy()[lower]).view(len(matrices), width * (width + 1) // 2)
+    """The lower triangles of (n, width, width) matrices, row after row, on the CPU."""
+    width, entries = matrices.shape[-1], matrices.cpu().numpy()
+    return torch.from_numpy(np.concatenate([entries[:, row, : row + 1] for row in range(width)], axis=1))
 
 
 def unpack_(matrices: Tensor, triangles: Tensor) -> None:
-    """Fill the first matrices from the triangles that `pack` made."""
-    if not len(triangles):
-        return
-    lower = np.tri(matrices.shape[-1], dtype=bool)
-    full = np.empty(lower.shape, np.float32)
-    for matrix, triangle in zip(matrices, triangles.cpu().numpy(), strict=False):
-        full[lower] = full.T[lower] = triangle
-        matrix.copy_(torch.from_numpy(full))
+    """Fill the lower triangles of the first matrices from what `pack` made."""
+    filled, entries = matrices[: len(triangles)].cpu(), triangles.cpu().numpy()
+    rows = filled.numpy()
+    for row in range(matrices.shape[-1]):
+        start = row * (row + 1) // 2
+        rows[:, row, : row + 1] = entries[:, start : start + row + 1]
+    matrices[: len(triangles)] = filled

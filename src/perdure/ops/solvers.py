@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from perdure.ops.moments import Moments
+from perdure.ops.kernels import product
+from perdure.ops.moments import Moments, symmetric
 
 RARITY = 16.0
 """The count at which half of the squared length of a class's ridge weights is taken to be noise in its mean."""
@@ -16,15 +17,28 @@ def spread(moments: Moments) -> float:
     return max(float(within + 0.01 * counts.sum() * means.square().mean()), 1e-20)
 
 
-def _factor(matrix: Tensor, added: float) -> Tensor:
-    """The Cholesky factor of matrix + added I. Where rounding defeats so small an addition, a larger one is used."""
-    shrunk = matrix.clone()
+def _factor(lower: Tensor, added: float) -> Tensor:
+    """The Cholesky factor of a matrix + added I. Where rounding defeats so small an addition, a larger one is used."""
     for power in range(8):
-        shrunk.diagonal().copy_(matrix.diagonal() + added * 10**power)
-        factor, failed = torch.linalg.cholesky_ex(shrunk.mT)
-        if not failed:
+        if (factor := _cholesky(lower, added * 10**power)) is not None:
             return factor
     raise FloatingPointError("the features are too large for their statistics to be finite")
+
+
+def _cholesky(lower: Tensor, added: float, band: int = 256) -> Tensor | None:
+    """A band of columns at a time, so that nearly all the work goes through `product`, the fastest kernel."""
+    factor = torch.zeros_like(lower)
+    for start in range(0, len(lower), band):
+        end = start + band
+        done = factor[start:, :start].contiguous()
+        panel = lower[start:, start:end] - product(done, done[:band])
+        panel.diagonal().add_(added)
+        corner, failed = torch.linalg.cholesky_ex(symmetric(panel[:band]))
+        if failed:
+            return None
+        factor[start:end, start:end] = corner
+        factor[end:, start:end] = torch.linalg.solve_triangular(corner.mT, panel[band:], upper=True, left=False)
+    return factor
 
 
 def _solve(factor: Tensor, right: Tensor) -> Tensor:
@@ -42,7 +56,7 @@ def lda(moments: Moments, shrinkage: float) -> tuple[Tensor, Tensor]:
     freedom = (counts.sum() - len(counts)).clamp(min=1)
     weights = freedom * _solve(factor, (means - centre).T).T
     # A mean of n examples lies further from fresh ones than the true mean does, by this much divided by n.
-    noise = (torch.cholesky_inverse(factor) * scatter[0]).sum()
+    noise = (torch.cholesky_inverse(factor) * symmetric(scatter[0])).sum()
     biases = (noise / counts - (weights * (means + centre)).sum(1)) / 2
     return weights.float(), biases.float()
 
