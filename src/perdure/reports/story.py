@@ -95,7 +95,7 @@ def _release(version: Version, decision: Decision, in_lineage: bool) -> Release:
         examples=sum(version.examples),
         method=_last_component(version.recipe.get("method")),
         backbone=_last_component(version.recipe.get("backbone")),
-        confidence=version.recipe.get("gate.confidence", GateSpec().confidence),
+        confidence=version.recipe.get("gate.confidence", GateSpec.model_fields["confidence"].default),
         forced=version.forced,
         in_lineage=in_lineage,
         decision=decision,
