@@ -78,6 +78,11 @@ def learn(
             resolved = registry.resolve(
                 resolved.values() | {"backbone": resolved[General].backbone or DEFAULTS[source.kind]}
             )
+            if resolved[General].backbone == "identity" and resolved[ProbeSpec].keep == "features":
+                raise PerdureError(
+                    "probe.keep=features would keep the inputs, since the backbone 'identity' leaves them as they are. "
+                    "Choose inputs or nothing."
+                )
             learner = Learner.create(resolved, source.kind, _vector_length(source), module, where)
         else:
             version = writer.version()

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import signal
 import sys
 
 from perdure import progress
@@ -23,10 +24,13 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     notes = _Notes()
     progress.logger.addHandler(notes)
+    # A scheduler's stop then cleans up as Ctrl-C does.
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         app(prog_name="perdure")
     except PerdureError as error:
         tell(f"Error: {error}")
         sys.exit(BAD_INPUT)
     finally:
+        signal.signal(signal.SIGTERM, before)
         progress.logger.removeHandler(notes)

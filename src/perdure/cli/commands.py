@@ -1,6 +1,7 @@
 """The commands and their options."""
 
 import json
+import os
 from typing import Annotated
 
 import typer
@@ -117,6 +118,8 @@ def predict(
         raise PerdureError(f"{model} takes vectors, which only Python can give it: use perdure.predict.")
     if text and opened.kind != "text":
         raise PerdureError(f"--text needs a model of texts, and {model} takes {opened.kind}s.")
+    if opened.kind == "text" and (missing := [path for path in paths if not os.path.lexists(path)]):
+        raise PerdureError(f"There is no table at {missing[0]}. Check the path, or give a text with --text.")
     results = opened.predict([*paths, *(text or ())], top=top, skip_bad=skip_bad, input_column=input_column)
     answer(json.dumps(result.as_dict()) if as_json else show.prediction(result) for result in results)
 

@@ -59,7 +59,7 @@ class Recipe:
     def _full_key(self, key: str) -> str:
         if key in self.fields:
             return key
-        matches = [full for full in self.fields if full.partition(".")[2] == key]
+        matches = [full for full in self.fields if full.endswith(f".{key}")]
         if len(matches) > 1:
             raise PerdureError(f"The setting {key!r} is ambiguous. Write one of {listing(matches)}.")
         if not matches:

@@ -63,10 +63,10 @@ class Writer(Store):
     def _commit(self, event: Event, versions: dict[int, str]) -> None:
         index = Index(versions=self.index.versions | versions, events=(*self.index.events, event))
         atomic.write(self.scratch / INDEX, index.model_dump_json(indent=1).encode())
+        with suppress(OSError):  # there may be no probe, or it may be another user's
+            (self.path / PROBE).chmod(0o700)  # a copy of the model may have lost the mode
         for folder in sorted({name.partition("/")[0] for name in self._staged}):
             (self.path / folder).mkdir(0o700 if folder == PROBE else 0o777, exist_ok=True)
-            if folder == PROBE:
-                (self.path / folder).chmod(0o700)  # a copy of the model may have lost the mode
             for staged in sorted(self.scratch.glob(f"{folder}-*")):
                 staged.replace(self.path / folder / staged.name.partition("-")[2])
             atomic.sync(self.path / folder)

@@ -1,0 +1,1 @@
+from api.threads import one_thread  # noqa: F401
