@@ -23,9 +23,15 @@ if data.is_dir():
     transform = timm.data.create_transform(**timm.data.resolve_data_config({"input_size": (3, 224, 224)}, model=model))
     files = sorted(data.glob("*/*"))
     labels = [file.parent.name for file in files]
+
+    def encode(group: list[Path]) -> torch.Tensor:
+        """The same features as perdure's: the class token, and the mean patch token before the last block."""
+        images = torch.stack([transform(Image.open(file).convert("RGB")) for file in group])
+        tokens, (patches,) = model.forward_intermediates(images, indices=[-2], norm=True, output_fmt="NLC")
+        return torch.cat([tokens[:, 0], patches.mean(1)], dim=1)
+
     with torch.inference_mode():
-        groups = (files[at : at + 32] for at in range(0, len(files), 32))
-        features = torch.cat([model(torch.stack([transform(Image.open(f).convert("RGB")) for f in g])) for g in groups])
+        features = torch.cat([encode(files[at : at + 32]) for at in range(0, len(files), 32)])
 else:
     from sentence_transformers import SentenceTransformer
 

@@ -1,3 +1,22 @@
-from perdure.cli import main
+"""The `perdure` process. What is tuned here is global, so the Python API leaves it to its caller."""
 
-main()
+import gc
+import os
+
+
+def run() -> None:
+    # With its usual threshold the collector takes a third of the time that torch needs to import, and more at exit.
+    gc.set_threshold(100_000)
+    if "OMP_WAIT_POLICY" not in os.environ:
+        # By default torch's threads spin for so long that one busy core makes them three times slower.
+        os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+    from perdure.cli import main
+
+    try:
+        main()
+    finally:
+        gc.freeze()
+
+
+if __name__ == "__main__":
+    run()

@@ -106,3 +106,14 @@ def test_a_published_vit_gives_timms_features():
     description, backbone = reopened(f"hf-hub:timm/{name}", "image")
     assert description == create(name, "image", None)[0]
     check(backbone, images, timm_features(name, images, 224))
+
+
+def test_dinov2_joins_the_mean_patch_token_before_the_last_block_to_timms_feature(tmp_path):
+    folder = save(tmp_path, "vit_small_patch14_reg4_dinov2", TINY_VIT)
+    _, backbone = reopened(folder, "image")
+    images = backbone.collate(pictures(50))
+    model = timm.create_model(f"local-dir:{folder}", pretrained=True, num_classes=0).eval()
+    (patches,) = model.get_intermediate_layers(backbone.normalise(images), [0], norm=True)
+    expected = torch.cat([model(backbone.normalise(images)), patches.mean(1)], dim=1)
+    assert backbone.width == 32
+    torch.testing.assert_close(backbone(images), expected, atol=1e-4, rtol=1e-4)

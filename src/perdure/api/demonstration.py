@@ -43,7 +43,8 @@ def demo(out: str | os.PathLike[str] | None = None, say: Callable[[str], None] =
 
     def standing() -> str:
         result = evaluate(model, images[test], NAMES[labels[test]])
-        return f"Version {result.version} scores {result.accuracy:.1%} on {len(result.per_class)} classes."
+        knows = f"Version {result.version} knows {len(result.per_class)} of the ten names"
+        return f"{knows}, and scores {result.accuracy:.1%} on their {result.interval.n} test images."
 
     first, second, third = (~test & np.isin(labels, batch) for batch in ([0, 1, 2, 3], [4, 5, 6], [7, 8, 9]))
     teach("1. Learn zero to three.", first, NAMES[labels[first]])

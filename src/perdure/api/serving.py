@@ -13,7 +13,7 @@ from perdure import progress
 from perdure.api.arguments import as_count, as_path, check_data, check_flags, check_names
 from perdure.api.results import Choice, ClassAccuracy, Evaluation, Prediction
 from perdure.audit import metrics
-from perdure.audit.intervals import quantile, share
+from perdure.audit.intervals import share
 from perdure.data.intake import expand, reduced
 from perdure.data.labels import check_case
 from perdure.data.read import read_inputs, read_labelled
@@ -101,7 +101,7 @@ class Model:
         return Evaluation(
             version=self.version,
             accuracy=right.mean(),
-            interval=share(right, quantile(0.975)),
+            interval=share(right),
             balanced_accuracy=(hits[measured] / counts[measured]).mean(),
             calibration_error=metrics.calibration_error(confidences, right),
             per_class={self.classes[k]: ClassAccuracy(accuracy=hits[k] / counts[k], n=counts[k]) for k in measured},

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -45,11 +46,20 @@ class Evidence:
     def counts(self) -> np.ndarray:
         return np.bincount(self.labels, minlength=len(self.classes))
 
+    @cached_property
+    def _best_among(self) -> dict[int, np.ndarray]:
+        """The predictions among each baseline's classes, from one pass over the scores however many there are."""
+        rows, best, found = np.arange(len(self.labels)), np.zeros(len(self.labels), np.int64), {}
+        for start, end in pairwise(sorted({0, *(baseline.classes for baseline in self.baselines)})):
+            rival = start + self.scores[:, start:end].argmax(1)
+            found[end] = best = np.where(self.scores[rows, rival] > self.scores[rows, best], rival, best)
+        return found
+
     def paired(self, baseline: Baseline) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The rows that a baseline answered, and whether it and the candidate were right among its classes alone."""
         rows = np.flatnonzero((baseline.predictions >= 0) & (self.labels < baseline.classes))
         labels = self.labels[rows]
-        return rows, baseline.predictions[rows] == labels, self.scores[rows, : baseline.classes].argmax(1) == labels
+        return rows, baseline.predictions[rows] == labels, self._best_among[baseline.classes][rows] == labels
 
     def names(self, positions: np.ndarray | Sequence[int]) -> tuple[str, ...]:
         return tuple(self.classes[position] for position in positions)

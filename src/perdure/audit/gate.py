@@ -4,7 +4,7 @@ import numpy as np
 
 from perdure.audit import rules
 from perdure.audit.evidence import Evidence
-from perdure.audit.intervals import Estimate, quantile, share
+from perdure.audit.intervals import Estimate, share
 from perdure.audit.metrics import confusions
 from perdure.audit.verdict import ClassResult, Summary, Verdict
 from perdure.settings.spec import GateSpec
@@ -27,15 +27,15 @@ def judge(evidence: Evidence, gate: GateSpec) -> Verdict:
     return Verdict(
         findings=tuple(findings),
         unjudged=evidence.names(np.flatnonzero(judged < rules.FEWEST)),
-        summary=_summary(evidence, quantile(gate.confidence)),
+        summary=_summary(evidence),
         per_class=_per_class(evidence),
         confusions=tuple(confusions(evidence.classes, evidence.labels, evidence.predictions)),
     )
 
 
-def _summary(evidence: Evidence, z: float) -> Summary:
+def _summary(evidence: Evidence) -> Summary:
     def accuracy(hits: np.ndarray) -> Estimate | None:
-        return share(hits, z) if len(hits) else None
+        return share(hits) if len(hits) else None
 
     right = evidence.predictions == evidence.labels
     rows, before, after = evidence.paired(evidence.baselines[0]) if evidence.baselines else np.empty((3, 0), int)

@@ -23,7 +23,11 @@ def quantile(confidence: float, tests: int = 1) -> float:
     return NormalDist().inv_cdf(1 - (1 - confidence) / max(tests, 1))
 
 
-def share(hits: np.ndarray, z: float) -> Estimate:
+REPORTED = quantile(0.975)
+"""Accuracies are reported with two-sided 95% intervals."""
+
+
+def share(hits: np.ndarray, z: float = REPORTED) -> Estimate:
     """The share of true values, with Wilson's interval."""
     n, value = len(hits), float(hits.mean())
     centre, reach = value + z * z / (2 * n), z * sqrt(value * (1 - value) / n + z * z / (4 * n * n))

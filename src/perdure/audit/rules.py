@@ -43,8 +43,8 @@ def forgotten(evidence: Evidence, gate: GateSpec) -> Iterator[Finding]:
             return
         # One ruined class among hundreds does not show in the total.
         z = quantile(gate.confidence, tests * baseline.classes)
-        falls = {label: loss(before[labels == label], after[labels == label], z) for label in worst}
-        if ruined := [label for label, fall in falls.items() if fall.n >= FEWEST and fall.low > gate.tolerance]:
+        falls = {k: loss(before[labels == k], after[labels == k], z) for k in worst if lost[k] >= FEWEST}
+        if ruined := [label for label, fall in falls.items() if fall.low > gate.tolerance]:
             text = (
                 f"Forgotten {since}, among the old classes alone: {listing(evidence.names(ruined))}. "
                 f"{evidence.classes[ruined[0]]!r} lost {falls[ruined[0]]} where {gate.tolerance:.1%} is allowed."

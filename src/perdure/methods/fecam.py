@@ -15,7 +15,9 @@ from perdure.settings.spec import Section
 class FecamSpec(Section):
     section = "fecam"
     shrinkage: float | None = Field(
-        None, gt=0, description="Added to each covariance, relative to its mean variance; unset, held-out data chooses."
+        default=None,
+        gt=0,
+        description="Added to each covariance, relative to its mean variance; unset, held-out data chooses.",
     )
 
 

@@ -14,7 +14,9 @@ from perdure.settings.spec import Section
 class LdaSpec(Section):
     section = "lda"
     shrinkage: float | None = Field(
-        None, gt=0, description="Added to the covariance, relative to its mean variance; unset, held-out data chooses."
+        default=None,
+        gt=0,
+        description="Added to the covariance, relative to its mean variance; unset, held-out data chooses.",
     )
 
 

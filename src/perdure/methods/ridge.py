@@ -13,9 +13,13 @@ from perdure.settings.spec import FIXED, Section
 
 class RidgeSpec(Section):
     section = "ridge"
-    features: int = Field(4096, ge=1, le=20_000, description="How many random features.", json_schema_extra=FIXED)
+    features: int = Field(
+        default=4096, ge=1, le=20_000, description="How many random features.", json_schema_extra=FIXED
+    )
     shrinkage: float | None = Field(
-        None, gt=0, description="The penalty, relative to the features' mean scatter; unset, held-out data chooses."
+        default=None,
+        gt=0,
+        description="The penalty, relative to the features' mean scatter; unset, held-out data chooses.",
     )
 
 

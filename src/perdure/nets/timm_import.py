@@ -63,7 +63,8 @@ def describe(
             vit = Vit(converted[0])
         restore(vit, converted[1])
         if (vit(image) - expected).norm() < 1e-3 * expected.norm():
-            return converted
+            # DINOv2 trains its patch tokens too, and they hold detail that its class token drops.
+            return converted[0].model_copy(update={"patch_mean": "dinov2" in architecture}), converted[1]
     spec = TimmSpec(pixels=pixels, width=expected.shape[1], architecture=architecture, arguments=arguments)
     return spec, {f"model.{key}": value for key, value in model.state_dict().items()}
 

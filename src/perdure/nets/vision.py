@@ -65,6 +65,8 @@ class VitSpec(Spec):
     prefix: PositiveInt
     """The class token and any registers."""
     norm_in: bool
+    patch_mean: bool = False
+    """Follow the class token with the mean patch token, taken before the last block, where it costs nothing."""
 
 
 class Vit(ImageBackbone):
@@ -73,14 +75,15 @@ class Vit(ImageBackbone):
     chunk = 4  # the activations of four images still fit a CPU's cache
 
     def __init__(self, spec: VitSpec) -> None:
-        super().__init__(spec.pixels, spec.block.width)
-        self.patch = spec.patch
-        self.embed = nn.Linear(3 * spec.patch**2, self.width)
-        self.positions = nn.Parameter(torch.empty((spec.pixels.size // spec.patch) ** 2, self.width))
-        self.prefix = nn.Parameter(torch.empty(spec.prefix, self.width))
-        self.norm_in = nn.LayerNorm(self.width, spec.block.eps) if spec.norm_in else nn.Identity()
+        width = spec.block.width
+        super().__init__(spec.pixels, 2 * width if spec.patch_mean else width)
+        self.patch, self.patch_mean = spec.patch, spec.patch_mean
+        self.embed = nn.Linear(3 * spec.patch**2, width)
+        self.positions = nn.Parameter(torch.empty((spec.pixels.size // spec.patch) ** 2, width))
+        self.prefix = nn.Parameter(torch.empty(spec.prefix, width))
+        self.norm_in = nn.LayerNorm(width, spec.block.eps) if spec.norm_in else nn.Identity()
         self.blocks = nn.ModuleList(Block(spec.block) for _ in range(spec.depth))
-        self.norm = nn.LayerNorm(self.width, spec.block.eps)
+        self.norm = nn.LayerNorm(width, spec.block.eps)
 
     def forward(self, images: Tensor) -> Tensor:
         grid = self.normalise(images).unfold(2, self.patch, self.patch).unfold(3, self.patch, self.patch)
@@ -88,9 +91,13 @@ class Vit(ImageBackbone):
         x = torch.cat([self.prefix.expand(len(images), -1, -1), self.embed(patches) + self.positions], dim=1)
         runs = [(x.shape[0], x.shape[1])]
         x = self.norm_in(x).flatten(0, 1)
-        for block in self.blocks:
-            x = block(x, runs, first_only=block is self.blocks[-1])
-        return self.norm(x)
+        *early, last = self.blocks
+        for block in early:
+            x = block(x, runs)
+        token = self.norm(last(x, runs, first_only=True))
+        if not self.patch_mean:
+            return token
+        return torch.cat([token, self.norm(x).unflatten(0, runs[0])[:, len(self.prefix) :].mean(1)], dim=1)
 
 
 class TimmSpec(Spec):

@@ -5,6 +5,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+MOST_SCORES = 3_000_000
+"""One number needs no more than this, which is 3,000 examples of 1,000 classes. Beyond it, examples are sampled."""
+
 
 class Calibration(NamedTuple):
     temperature: float
@@ -18,6 +21,8 @@ def calibrate(scores: Tensor, labels: Tensor, doubt: float | None = None) -> Cal
     A share `doubt` of each target goes to the strongest wrong class. By default it is 1 / (n + 2), as in Platt's
     scaling, so that a few examples that are all right do not lead to certainty.
     """
+    every = 1 + scores.numel() // MOST_SCORES
+    scores, labels = scores[::every], labels[::every]
     scores = scores - scores.amax(1, keepdim=True)
     scale = -float(scores.mean())
     if not scale > 0:

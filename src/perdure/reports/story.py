@@ -7,7 +7,6 @@ from pathlib import PureWindowsPath
 
 from perdure.audit.intervals import Estimate
 from perdure.audit.verdict import ClassResult
-from perdure.settings.spec import GateSpec
 from perdure.store.records import Decision, Version
 from perdure.store.store import Store
 
@@ -22,8 +21,6 @@ class Release:
     examples: int
     method: str
     backbone: str
-    confidence: float
-    """How sure the gate was of each end of an interval."""
     forced: bool
     in_lineage: bool
     decision: Decision
@@ -95,7 +92,6 @@ def _release(version: Version, decision: Decision, in_lineage: bool) -> Release:
         examples=sum(version.examples),
         method=_last_component(version.recipe.get("method")),
         backbone=_last_component(version.recipe.get("backbone")),
-        confidence=version.recipe.get("gate.confidence", GateSpec.model_fields["confidence"].default),
         forced=version.forced,
         in_lineage=in_lineage,
         decision=decision,

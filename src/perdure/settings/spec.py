@@ -34,28 +34,35 @@ class General(Section):
     """The keys at the top of a recipe, before any table."""
 
     section = ""
-    method: str = Field("auto", description="How the model learns.", json_schema_extra=FIXED)
+    method: str = Field(default="auto", description="How the model learns.", json_schema_extra=FIXED)
     backbone: str | None = Field(
-        None,
+        default=None,
         min_length=1,
         description="A timm name or a Hugging Face id; unset, the kind of data picks.",
         json_schema_extra=FIXED,
     )
     image_size: int | None = Field(
-        None, ge=2, le=1024, description="Side in pixels; unset, the backbone's own.", json_schema_extra=FIXED
+        default=None, ge=2, le=1024, description="Side in pixels; unset, the backbone's own.", json_schema_extra=FIXED
     )
-    precision: Precision = Field("auto", description="With auto, bfloat16 where the hardware has it.")
-    seed: int = Field(0, ge=0, description="Every random choice follows from it.")
+    precision: Precision = Field(default="auto", description="With auto, bfloat16 where the hardware has it.")
+    seed: int = Field(default=0, ge=0, description="Every random choice follows from it.")
 
 
 class GateSpec(Section):
     """When an update is refused."""
 
     section = "gate"
-    tolerance: float = Field(0.02, ge=0, le=1, description="Accuracy that old classes may lose among themselves.")
-    confidence: float = Field(0.95, ge=0.5, le=0.9999, description="How sure the gate must be before it refuses.")
+    tolerance: float = Field(
+        default=0.02, ge=0, le=1, description="Accuracy that old classes may lose among themselves."
+    )
+    confidence: float = Field(
+        default=0.95, ge=0.5, le=0.9999, description="How sure the gate must be before it refuses."
+    )
     separation: float = Field(
-        0.75, ge=0, lt=1, description="Two-way accuracy below which a new class counts as the same as an old one."
+        default=0.75,
+        ge=0,
+        lt=1,
+        description="Two-way accuracy below which a new class counts as the same as an old one.",
     )
 
 
@@ -63,9 +70,11 @@ class ProbeSpec(Section):
     """What the model holds out of each batch to judge later updates."""
 
     section = "probe"
-    per_class: int = Field(20, ge=1, le=20, description="Most examples kept for a class.", json_schema_extra=FIXED)
+    per_class: int = Field(
+        default=20, ge=1, le=20, description="Most examples kept for a class.", json_schema_extra=FIXED
+    )
     keep: Literal["inputs", "features", "nothing"] = Field(
-        "inputs",
+        default="inputs",
         description="Keep the inputs, only their features (frozen backbones), or nothing.",
         json_schema_extra=FIXED,
     )
@@ -75,13 +84,17 @@ class TrainSpec(Section):
     """How a stage of gradient descent runs."""
 
     section = "train"
-    epochs: int = Field(5, ge=1, description="Passes over the batch.")
-    batch_size: int = Field(32, ge=1, description="Examples in a step.")
-    optimiser: Literal["adamw", "sgd"] = Field("adamw", description="The update rule.")
+    epochs: int = Field(default=5, ge=1, description="Passes over the batch.")
+    batch_size: int = Field(default=32, ge=1, description="Examples in a step.")
+    optimiser: Literal["adamw", "sgd"] = Field(default="adamw", description="The update rule.")
     lr: float | None = Field(
-        None, gt=0, description="The backbone's learning rate; unset, 3e-5 if it is pretrained and head_lr if not."
+        default=None,
+        gt=0,
+        description="The backbone's learning rate; unset, 3e-5 if it is pretrained and head_lr if not.",
     )
-    head_lr: float = Field(3e-3, gt=0, description="The head's learning rate.")
-    momentum: float = Field(0.9, ge=0, lt=1, description="SGD's momentum.")
-    weight_decay: float = Field(0.0, ge=0, description="Weight decay.")
-    schedule: Literal["cosine", "constant"] = Field("cosine", description="How the rates change over the steps.")
+    head_lr: float = Field(default=3e-3, gt=0, description="The head's learning rate.")
+    momentum: float = Field(default=0.9, ge=0, lt=1, description="SGD's momentum.")
+    weight_decay: float = Field(default=0.0, ge=0, description="Weight decay.")
+    schedule: Literal["cosine", "constant"] = Field(
+        default="cosine", description="How the rates change over the steps."
+    )

@@ -1,1 +1,0 @@
-from api.threads import one_thread  # noqa: F401
