@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from perdure.errors import PerdureError
 
 if TYPE_CHECKING:
+    from perdure.api.audits import audit
     from perdure.api.catalogue import backbones, describe, recipes
     from perdure.api.demonstration import demo
     from perdure.api.history import classes, log, report, rollback
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Model",
     "PerdureError",
+    "audit",
     "backbones",
     "classes",
     "demo",
@@ -29,6 +31,7 @@ __all__ = [
     "rollback",
 ]
 _HOMES = {
+    "audits": ("audit",),
     "catalogue": ("backbones", "describe", "recipes"),
     "demonstration": ("demo",),
     "history": ("classes", "log", "report", "rollback"),

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import perdure
-from perdure.audit.verdict import ClassResult
+from perdure.auditing.verdict import ClassResult
 from perdure.reports.model import render
 from perdure.store.store import Store
 

@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from perdure import progress
 from perdure.api.arguments import as_count, as_path, check_data, check_flags, check_names
 from perdure.api.results import Choice, ClassAccuracy, Evaluation, Prediction
-from perdure.audit import metrics
-from perdure.audit.intervals import share
+from perdure.auditing import metrics
+from perdure.auditing.intervals import share
 from perdure.data.intake import expand, reduced
 from perdure.data.labels import check_case
 from perdure.data.read import read_inputs, read_labelled

@@ -170,6 +170,17 @@ def report(model: Model, out: Annotated[str, Option("-o", "--out", metavar="FILE
     answer([plain(f"Wrote {perdure.report(model, out)}.")])
 
 
+@app.command()
+def audit(
+    paths: Annotated[list[str], Argument(metavar="PATH...", help="A matrix (.npy, .csv, .json) or logits (.npz).")],
+    as_json: Json = False,
+) -> None:
+    """Tell what a run learned from what it retained."""
+    results = [(path, perdure.audit(path)) for path in paths]
+    objects = [{"path": path} | result.model_dump(mode="json") for path, result in results]
+    answer([json.dumps(objects[0] if len(paths) == 1 else {"runs": objects})] if as_json else show.audits(results))
+
+
 @app.command("list")
 def list_() -> None:
     """List the recipes and the built-in backbones."""

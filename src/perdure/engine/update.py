@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from perdure import progress
-from perdure.audit.evidence import Baseline, Evidence
-from perdure.audit.gate import judge
+from perdure.auditing.evidence import Baseline, Evidence
+from perdure.auditing.gate import judge
 from perdure.core.streams import derive
 from perdure.core.task import Examples, Task
 from perdure.data.holdout import Division, divide

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import groupby, pairwise
 from math import ceil, floor
 
-from perdure.audit.verdict import ClassResult
+from perdure.auditing.verdict import ClassResult
 from perdure.reports.story import Release
 from perdure.reports.trends import Trend
 

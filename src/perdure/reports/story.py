@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import PureWindowsPath
 
-from perdure.audit.intervals import Estimate
-from perdure.audit.verdict import ClassResult
+from perdure.auditing.intervals import Estimate
+from perdure.auditing.verdict import ClassResult
 from perdure.store.records import Decision, Version
 from perdure.store.store import Store
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from perdure.audit.verdict import ClassResult
+from perdure.auditing.verdict import ClassResult
 from perdure.reports.story import Release
 
 

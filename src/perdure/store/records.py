@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StringConstraints, model_validator
 
-from perdure.audit.verdict import Verdict
+from perdure.auditing.verdict import Verdict
 from perdure.settings.spec import Spec
 
 FORMAT = 1

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from perdure.audit import rules
-from perdure.audit.evidence import Evidence
-from perdure.audit.intervals import Estimate, share
-from perdure.audit.metrics import confusions
-from perdure.audit.verdict import ClassResult, Summary, Verdict
+from perdure.auditing import rules
+from perdure.auditing.evidence import Evidence
+from perdure.auditing.intervals import Estimate, share
+from perdure.auditing.metrics import confusions
+from perdure.auditing.verdict import ClassResult, Summary, Verdict
 from perdure.settings.spec import GateSpec
 
 

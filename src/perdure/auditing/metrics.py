@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from perdure.audit.verdict import Confusion
+from perdure.auditing.verdict import Confusion
 
 MOST_CONFUSIONS = 50
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from perdure.audit.intervals import loss, quantile, separation, share
+from perdure.auditing.intervals import loss, quantile, separation, share
 
 
 @pytest.mark.parametrize(("hits", "n"), [(0, 5), (7, 20), (20, 20), (950, 1000)])

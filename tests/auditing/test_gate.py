@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from perdure.audit.evidence import Baseline, Evidence
-from perdure.audit.gate import judge
+from perdure.auditing.evidence import Baseline, Evidence
+from perdure.auditing.gate import judge
 from perdure.settings.spec import GateSpec
 
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from perdure.audit.evidence import Evidence
-from perdure.audit.intervals import loss, quantile, separation, share
-from perdure.audit.verdict import Finding
+from perdure.auditing.evidence import Evidence
+from perdure.auditing.intervals import loss, quantile, separation, share
+from perdure.auditing.verdict import Finding
 from perdure.errors import listing
 from perdure.settings.spec import GateSpec
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from perdure.audit.metrics import calibration_error, confusions
+from perdure.auditing.metrics import calibration_error, confusions
 
 
 def test_confusions_are_counted_and_the_commonest_comes_first():

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from perdure.audit.intervals import Estimate
+from perdure.auditing.intervals import Estimate
 from perdure.settings.spec import Spec
 
 Rule = Literal["forgotten", "crowded out", "not learned", "same class", "relabelled"]
