@@ -50,7 +50,9 @@ def test_arrays_in_files_and_in_memory_agree(tmp_path):
         ("0.9\n0.5,0.8\n0.4,,0.7", "no accuracy for task 2 after task 3"),
         ("0.9\n0.5,oops", "after task 2, task 2 has 'oops'"),
         ("0.9\n-0.5,0.8", "after task 2, task 1 has '-0.5'"),
-        ("name,colour\nrose,red", "is not a matrix"),
+        ("after,T1,T2\nT1,#DIV/0!,\nT2,50,80", "after task 1, task 1 has '#DIV/0!'"),
+        ("name,colour\nrose,red", "has 'red', which is not an accuracy"),
+        ("just a title", "is not a matrix"),
     ],
 )
 def test_a_bad_matrix_is_refused_with_its_cause(tmp_path, text, message):

@@ -3,7 +3,7 @@
 import csv
 import json
 import re
-from itertools import dropwhile
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -100,7 +100,10 @@ def _table(text: str, path: Path) -> list[list[str]]:
     except csv.Error as error:
         raise PerdureError(f"{path} is not a table of numbers: {error}.") from error
     rows = [row[: max((j + 1 for j, cell in enumerate(row) if cell.strip()), default=0)] for row in parsed]
-    rows = list(dropwhile(lambda row: not any(map(_is_number, row)), rows))
+    wordy = list(takewhile(lambda row: not any(map(_is_number, row)), rows))
+    # What follows a header is data even if it holds no number, so that a bad first cell is named and not dropped.
+    headers = (i for i, row in enumerate(wordy, 1) if len(row) == len(rows[-1]) and _number(row[-1]) is None)
+    rows = rows[next(headers, len(wordy)) :]
     # A header or a column of names may be task numbers, as pandas writes them.
     if len(rows) > 2 and _counts(rows[0][1 - len(rows) :], len(rows) - 1):
         del rows[0]
