@@ -9,6 +9,8 @@ from perdure.auditing.evidence import Baseline, Evidence
 from perdure.auditing.gate import judge
 from perdure.settings.spec import GateSpec
 
+NONE = np.empty(0, int)
+
 
 def fair(old=10, new=5, each=20, skill=3.5, seed=0):
     """Every class is equally easy, and the old classes' scores have not moved."""
@@ -16,9 +18,11 @@ def fair(old=10, new=5, each=20, skill=3.5, seed=0):
     scores = np.random.default_rng(seed).normal(size=(len(labels), old + new))
     scores[np.arange(len(labels)), labels] += skill
     baselines = [Baseline(1, old, np.where(labels < old, scores[:, :old].argmax(1), -1))] if old else []
-    batch = labels[labels >= old]
+    batch = np.repeat(labels[labels >= old], 3)
     names = [f"c{k}" for k in range(old + new)]
-    return Evidence(names, labels, scores, baselines, [np.flatnonzero(labels >= old)], batch, np.full(len(batch), -1))
+    return Evidence(
+        names, labels, scores, baselines, np.flatnonzero(labels >= old), NONE, batch, np.full(len(batch), -1)
+    )
 
 
 def rules(evidence, **settings):
@@ -84,7 +88,7 @@ def test_a_biased_head_is_refused_even_if_the_batch_was_too_small_to_hold_anythi
     old = evidence.labels < 10
     scores = evidence.scores[old] + 9 * (np.arange(15) >= 10)
     baseline = evidence.baselines[0]._replace(predictions=evidence.baselines[0].predictions[old])
-    small = replace(evidence, labels=evidence.labels[old], scores=scores, baselines=[baseline], taught=[])
+    small = replace(evidence, labels=evidence.labels[old], scores=scores, baselines=[baseline], fresh=NONE)
     assert rules(small) == ["crowded out"]
 
 
@@ -93,7 +97,7 @@ def test_shuffled_labels_are_refused(old, new, each):
     refused = 0
     for seed in range(40):
         evidence = fair(old, new, each, seed=seed)
-        rows = evidence.taught[0]
+        rows = evidence.fresh
         evidence.scores[rows] = evidence.scores[np.random.default_rng(seed).permutation(rows)]
         refused += "not learned" in rules(evidence)
     assert refused >= 36
@@ -119,9 +123,9 @@ def test_an_old_class_under_a_new_name_is_refused_by_name(each):
 
 def test_the_very_same_inputs_under_another_name_are_refused_and_a_few_corrections_are_not():
     evidence = fair(new=1)
-    assert rules(replace(evidence, batch_former=np.where(np.arange(20) < 9, 4, -1))) == []
-    (finding,) = judge(replace(evidence, batch_former=np.full(20, 4)), GateSpec()).findings
-    assert "20 of the 20 examples of 'c10' came as 'c4'" in finding.evidence
+    assert rules(replace(evidence, batch_former=np.where(np.arange(60) < 29, 4, -1))) == []
+    (finding,) = judge(replace(evidence, batch_former=np.full(60, 4)), GateSpec()).findings
+    assert "60 of the 60 examples of 'c10' came as 'c4'" in finding.evidence
 
 
 def test_classes_with_too_few_examples_are_accepted_and_listed():
@@ -141,3 +145,51 @@ def test_the_figures_match_counts_made_directly():
         "before": was_right[20:40].mean(),
     }
     assert verdict.per_class["c14"].before is None
+
+
+def returning(skill=3.5, seed=0):
+    """Ten old classes with 20 probe examples each, and a batch that brings 12 more held-out examples of each."""
+    evidence = fair(old=10, new=0, each=32, skill=skill, seed=seed)
+    fresh = np.flatnonzero(np.arange(320) % 32 >= 20)
+    evidence.baselines[0].predictions[fresh] = -1
+    batch = np.repeat(evidence.labels[fresh], 3)
+    return replace(evidence, fresh=fresh, batch_labels=batch, batch_former=np.full(len(batch), -1))
+
+
+def test_shuffled_labels_among_returning_classes_are_refused():
+    evidence = returning()
+    evidence.scores[evidence.fresh] = evidence.scores[np.random.default_rng(0).permutation(evidence.fresh)]
+    assert rules(evidence) == ["not learned"]
+
+
+def test_a_batch_of_last_months_mistakes_is_accepted():
+    evidence = returning()
+    evidence.scores[evidence.fresh, (evidence.labels[evidence.fresh] + 1) % 10] += 9
+    assert rules(evidence) == []
+
+
+def test_good_examples_of_old_classes_do_not_hide_shuffled_new_ones():
+    evidence = fair(old=30, new=3)
+    new = evidence.fresh
+    evidence.scores[new] = evidence.scores[np.random.default_rng(0).permutation(new)]
+    batch = np.repeat(evidence.labels, 3)
+    mixed = replace(evidence, fresh=np.arange(660), batch_labels=batch, batch_former=np.full(len(batch), -1))
+    (finding,) = judge(mixed, GateSpec()).findings
+    assert (finding.rule, finding.classes) == ("not learned", ("c30", "c31", "c32"))
+
+
+def test_one_old_class_sent_under_another_old_name_is_refused():
+    evidence = returning(skill=6)
+    misfiled = evidence.fresh[evidence.labels[evidence.fresh] == 2]
+    evidence.scores[misfiled, 5] += 6
+    evidence.scores[evidence.labels == 5, 2] += 6
+    findings = judge(evidence, GateSpec()).findings
+    assert (findings[0].rule, findings[0].classes) == ("same class", ("c2", "c5"))
+
+
+def test_a_new_class_of_one_example_is_not_blamed_for_failing_the_users_holdout():
+    evidence = fair(new=1)
+    evidence.scores[:, -1] -= 50
+    lone = replace(evidence, fresh=NONE, given=np.arange(220), batch_labels=np.array([10]), batch_former=np.array([-1]))
+    verdict = judge(lone, GateSpec())
+    assert (verdict.findings, verdict.unjudged) == ((), ("c10",))

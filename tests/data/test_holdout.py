@@ -66,3 +66,12 @@ def test_a_corrected_label_takes_the_input_out_of_the_probe():
     old = marks([(7, 0), (8, 0)])
     division = split(marks([(7, 1)]), old, old)
     assert (division.staying.tolist(), division.train.tolist(), division.former.tolist()) == ([1], [0], [0])
+
+
+def test_a_class_that_arrives_two_at_a_time_still_fills_its_share_of_the_probe():
+    learned, probe = NONE, NONE
+    for month in range(12):
+        batch = marks([(2 * month, 0), (2 * month + 1, 0)])
+        probe = Marks.joined([probe, batch[split(batch, learned, probe).kept]])
+        learned = Marks.joined([learned, batch])
+    assert len(probe) == 8

@@ -97,7 +97,7 @@ def test_auto_serves_the_head_that_suits_the_data(tmp_path):
     cases = {"ridge": np.c_[circles, np.ones(400)], "lda": along_a_line[:, None]}
     for head, inputs in cases.items():
         result = perdure.learn(tmp_path / head, inputs[::2], rings[::2], new=True, settings={"features": 256})
-        assert result.choices[0].startswith(f"the {head} head")
+        assert f"the {head} head" in result.choices[0]
         assert perdure.evaluate(tmp_path / head, inputs[1::2], rings[1::2]).accuracy > 0.97
 
 

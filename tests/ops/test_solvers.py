@@ -48,10 +48,10 @@ def test_lda_does_not_favour_the_better_known_of_two_identical_classes():
     gaps = []
     for seed in range(60):
         torch.manual_seed(seed)
-        labels = torch.tensor([0] * 4 + [1] * 2000)
-        weights, biases = solvers.lda(gathered(torch.randn(2004, 40), labels), 1e-6)
+        labels = torch.tensor([0] * 9 + [1] * 2000)
+        weights, biases = solvers.lda(gathered(torch.randn(2009, 40), labels), 1e-6)
         gaps.append(float((torch.randn(500, 40) @ (weights[0] - weights[1])).mean() + biases[0] - biases[1]))
-    # Uncorrected, the rare class would trail by 40 / 4 / 2 = 5.
+    # Uncorrected, the rare class would trail by 40 / 9 / 2 = 2.2.
     assert abs(sum(gaps) / 60) < 0.5
 
 

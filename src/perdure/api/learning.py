@@ -100,8 +100,9 @@ def learn(
         has_probe = result.changed and writer.version().files.probe is not None
     if has_probe and not had_probe:
         progress.note(_probe_notice(path, learner.method.recipe[ProbeSpec]))
-    if result.changed and overrides and not new:
-        progress.note(f"The settings {listing(overrides)} now hold for later updates too.")
+    if overrides and not new:
+        fate = "now hold for later updates too" if result.changed else "were not stored, since no version was made"
+        progress.note(f"The settings {listing(overrides)} {fate}.")
     return result
 
 

@@ -8,6 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+FEWEST = 3
+"""Held-out examples that a class needs for a check of its own."""
+FEWEST_TAUGHT = 9
+"""Examples that a class needs in the batch to be blamed, and held-out ones that a set of classes needs."""
+
 
 class Baseline(NamedTuple):
     """An earlier version's answers."""
@@ -27,12 +32,18 @@ class Evidence:
     """The candidate's, (examples, classes)."""
     baselines: Sequence[Baseline]
     """The current version, then its ancestors."""
-    taught: Sequence[np.ndarray]
-    """Sets of examples that show whether the batch was learned. Each was labelled apart from the others."""
+    fresh: np.ndarray
+    """The rows that were held out of this batch."""
+    given: np.ndarray
+    """The rows that came from the user's own holdout."""
     batch_labels: np.ndarray
     """The label of every example in the batch, held out or not."""
     batch_former: np.ndarray
     """For each of those, the other class that the model once learned that very input as, or -1."""
+    tabular: bool = False
+    """The batch's labels came from a table's column."""
+    frozen: bool = False
+    """The backbone was not trained, so only the batch's labels can have harmed an old class."""
 
     @property
     def old(self) -> int:
@@ -45,6 +56,11 @@ class Evidence:
     @cached_property
     def counts(self) -> np.ndarray:
         return np.bincount(self.labels, minlength=len(self.classes))
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        """How many examples of each class the batch has."""
+        return np.bincount(self.batch_labels, minlength=len(self.classes))
 
     @cached_property
     def _best_among(self) -> dict[int, np.ndarray]:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from perdure.auditing import rules
-from perdure.auditing.evidence import Evidence
+from perdure.auditing import new_batch, old_classes
+from perdure.auditing.evidence import FEWEST, FEWEST_TAUGHT, Evidence
 from perdure.auditing.intervals import Estimate, share
 from perdure.auditing.metrics import confusions
 from perdure.auditing.verdict import ClassResult, Summary, Verdict
@@ -11,22 +11,23 @@ from perdure.settings.spec import GateSpec
 
 
 def judge(evidence: Evidence, gate: GateSpec) -> Verdict:
-    # Each of these three explains the next: a class that was not learned resembles whichever old one luck picks, and
-    # a class that is the same as an old one loses half of its examples to it.
+    # Each of these explains those after it: a class that was not learned resembles whichever old one luck picks, and a
+    # class that is the same as an old one loses half of its examples to it.
     findings = (
-        list(rules.not_learned(evidence, gate, among_all=False))
-        or list(rules.same_class(evidence, gate))
-        or list(rules.not_learned(evidence, gate, among_all=True))
+        list(new_batch.no_classes(evidence))
+        or list(new_batch.shuffled(evidence, gate))
+        or [*new_batch.same_class(evidence, gate), *new_batch.misfiled(evidence, gate)]
+        or list(new_batch.never_predicted(evidence, gate))
     )
-    findings = [*rules.relabelled(evidence, gate), *findings]
-    findings += [*rules.forgotten(evidence, gate), *rules.crowded_out(evidence, gate)]
-    judged = evidence.counts.copy()
+    findings = [*new_batch.relabelled(evidence), *findings]
+    findings += [*old_classes.forgotten(evidence, gate), *old_classes.crowded_out(evidence, gate)]
+    judged = np.where(evidence.sizes >= FEWEST_TAUGHT, evidence.counts, 0)
     if evidence.baselines:
         rows, _, _ = evidence.paired(evidence.baselines[0])
         judged[: evidence.old] = np.bincount(evidence.labels[rows], minlength=evidence.old)
     return Verdict(
         findings=tuple(findings),
-        unjudged=evidence.names(np.flatnonzero(judged < rules.FEWEST)),
+        unjudged=evidence.names(np.flatnonzero(judged < FEWEST)),
         summary=_summary(evidence),
         per_class=_per_class(evidence),
         confusions=tuple(confusions(evidence.classes, evidence.labels, evidence.predictions)),

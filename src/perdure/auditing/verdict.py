@@ -5,7 +5,7 @@ from typing import Literal
 from perdure.auditing.intervals import Estimate
 from perdure.settings.spec import Spec
 
-Rule = Literal["forgotten", "crowded out", "not learned", "same class", "relabelled"]
+Rule = Literal["forgotten", "crowded out", "not learned", "same class", "relabelled", "no classes"]
 
 
 class Finding(Spec):

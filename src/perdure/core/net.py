@@ -15,6 +15,10 @@ from perdure.ops.kernels import PackedLinear, autocast, fast_dtype
 from perdure.settings.spec import Intake, Precision
 
 Encoder = Callable[[Tensor], Tensor]
+BLOCK = 2048
+"""How many examples' features are worked on at a time."""
+ENOUGH_EXAMPLES, ENOUGH_CLASSES = 20, 5
+"""Held-out examples that can stand for all of a model's classes."""
 
 
 class Backbone(nn.Module, ABC):
@@ -44,6 +48,8 @@ class Head(nn.Module, ABC):
 class Net(nn.Module):
     temperature: Tensor
     """Scores divided by this are calibrated logits."""
+    tuned_on: Tensor
+    """How many held-out examples set the temperature."""
 
     def __init__(
         self, backbone: Backbone, head: Head, classes: Sequence[str] = (), precision: Precision = "auto"
@@ -53,6 +59,7 @@ class Net(nn.Module):
         self.classes = list(classes)
         self.precision: Precision = precision if backbone.mixed_precision else "float32"
         self.register_buffer("temperature", torch.ones(()))
+        self.register_buffer("tuned_on", torch.zeros((), dtype=torch.long))
 
     @property
     def device(self) -> torch.device:
@@ -61,6 +68,11 @@ class Net(nn.Module):
     def grow(self, names: Iterable[str]) -> None:
         self.classes = list(dict.fromkeys([*self.classes, *names]))
         self.head.grow(len(self.classes))
+
+    def can_tune_on(self, held_out: Examples) -> bool:
+        """Whether these examples should replace the earlier choice of settings. A few of one class must not."""
+        covered = len(held_out.labels.unique()) >= min(ENOUGH_CLASSES, len(self.classes))
+        return (covered and len(held_out) >= ENOUGH_EXAMPLES) or len(held_out) > int(self.tuned_on)
 
     def features(self, inputs: Tensor) -> Tensor:
         """The backbone's features in float32, with a gradient."""
@@ -87,7 +99,7 @@ class Net(nn.Module):
 
         return encode
 
-    def encode(self, examples: Examples, rows: int = 2048) -> Iterator[tuple[Tensor, Tensor]]:
+    def encode(self, examples: Examples, rows: int = BLOCK) -> Iterator[tuple[Tensor, Tensor]]:
         """Features and labels, at most `rows` at a time, so that memory does not grow with the examples."""
         if not len(examples):
             return

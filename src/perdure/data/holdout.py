@@ -44,9 +44,14 @@ def divide(batch: Marks, learned: Marks, probe: Marks, *, most: int, room: int, 
     fresh = fresh[np.lexsort((scrambled(batch.fingerprints[fresh] ^ np.uint64(salt)), batch.classes[fresh]))]
     classes = batch.classes[fresh]
     rank = np.arange(len(fresh)) - np.searchsorted(classes, classes)
-    held = rank < np.minimum(most, np.bincount(classes)[classes] // ONE_IN[frozen])
-    taken = np.bincount(probe.classes[staying], minlength=batch.classes.max() + 1)
-    kept = held & (rank < room - taken[classes])
+    size = batch.classes.max() + 1
+    count, before, taken = (
+        np.bincount(x, minlength=size)[classes] for x in (classes, learned.classes, probe.classes[staying])
+    )
+    # A class that arrives two examples at a time still earns its share of the probe.
+    owed = np.minimum(np.minimum(room, (before + count) // ONE_IN[frozen]) - taken, count // 2)
+    held = rank < np.minimum(most, np.maximum(count // ONE_IN[frozen], owed))
+    kept = held & (rank < room - taken)
 
     withheld = np.concatenate([batch.fingerprints[fresh[held]], probe.fingerprints[staying]])
     # Statistics would count an old example twice. A network in training gains from meeting it again.

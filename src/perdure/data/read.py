@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import groupby
 from numbers import Real
 from pathlib import Path
@@ -71,10 +72,10 @@ def _read_path(path: Path, split: str, wanted: Wanted) -> Source:
     if not path.is_dir():
         if has_image_suffix(path.name):
             raise PerdureError(f"{path} is one image, with no label. Give a folder with one subfolder per class.")
-        return read_table(path, wanted)
+        return replace(read_table(path, wanted), tabular=True)
     found = splits.find(path, split)
     if found.tables:
-        return _read_shards(found, wanted)
+        return replace(_read_shards(found, wanted), tabular=True)
     source = folders.read_classes(found.folder)
     check_kind("image", wanted.kind, found.folder)
     if wanted.input_column or wanted.label_column:

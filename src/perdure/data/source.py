@@ -37,3 +37,5 @@ class Source:
     """The cleaned names that occur as labels, sorted."""
     notes: tuple[str, ...] = ()
     """What the user should be told: the split that was read, empty class folders."""
+    tabular: bool = False
+    """The labels are a table's column, which may be the wrong one."""

@@ -20,8 +20,6 @@ from perdure.store.records import Version
 from perdure.store.store import Store
 from perdure.store.writer import Writer
 
-TEMPERATURE = "temperature"
-
 
 @dataclass(frozen=True)
 class Learner:
@@ -56,7 +54,8 @@ class Learner:
             method = registry.find(general.method)(recipe)
             net = Net(backbone, method.head(backbone.width), version.classes, general.precision)
         head = _tensors(store, version.files.head)
-        net.temperature = head.pop(TEMPERATURE)
+        for name in dict(net.named_buffers(recurse=False)):
+            setattr(net, name, head.pop(name))
         restore(net.head, head)
         return Learner(net.to(device).eval(), method, version.backbone)
 
@@ -69,7 +68,7 @@ class Learner:
         unchanged = parent.files.backbone if parent and self.method.frozen else None
         return {
             "backbone": unchanged or writer.put(dump(self.net.backbone)),
-            "head": writer.put(dump(self.net.head, **{TEMPERATURE: self.net.temperature})),
+            "head": writer.put(dump(self.net.head, **dict(self.net.named_buffers(recurse=False)))),
             "method": writer.put(dump(self.method)),
         }
 

@@ -28,10 +28,17 @@ def step(method: Method, net: Net, task: Task) -> Tensor:
         else:
             with stream(seed, task.index, stage.name):
                 stage.action(net, task)
-    tested = len(task.held_out) > 0
-    sample = task.held_out if tested else task.train.take(torch.arange(min(256, len(task.train))))
-    scores = net.scores(sample)
+    scores = _finite(net.scores(task.held_out))
+    if net.can_tune_on(task.held_out) or (len(scores) and not method.frozen):
+        net.temperature.fill_(calibrate(scores, task.held_out.labels).temperature)
+        net.tuned_on.fill_(len(scores) if len(net.classes) > 1 else 0)
+    elif not (method.frozen and net.tuned_on):
+        sample = task.train.take(torch.arange(min(256, len(task.train))))
+        net.temperature.fill_(calibrate(_finite(net.scores(sample)), sample.labels, UNTESTED_DOUBT).temperature)
+    return scores
+
+
+def _finite(scores: Tensor) -> Tensor:
     if not scores.isfinite().all():
         raise PerdureError("The update gave scores that are not finite. Scale the inputs down, or lower the rates.")
-    net.temperature.fill_(calibrate(scores, sample.labels, None if tested else UNTESTED_DOUBT).temperature)
-    return scores if tested else scores[:0]
+    return scores

@@ -34,7 +34,8 @@ def update(
     """Learn a batch, judge the result, and commit it or the refusal. None if the batch holds nothing new."""
     with closing(Spool(writer.scratch, learner.net.backbone)) as spool:
         listed = spool.take_in(data, skip_bad)
-        return _Update(writer, learner, spool, listed).run(spool.take_in(holdout, skip_bad) if holdout else None, force)
+        given = spool.take_in(holdout, skip_bad) if holdout else None
+        return _Update(writer, learner, spool, listed).run(given, tabular=data.tabular, force=force)
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ class _Update:
         self.learned = Marks.joined(Marks.load(writer.read(version.files.ledger)) for version in self.lineage)
         self.probe = Probe.load(writer, self.parent.files) if self.parent else Probe()
 
-    def run(self, holdout: Listed | None, force: bool) -> Decision | None:
+    def run(self, holdout: Listed | None, *, tabular: bool, force: bool) -> Decision | None:
         division = self._divide()
         if not len(division.unlearned):
             return None
@@ -85,10 +86,17 @@ class _Update:
             # The current version answered the user's holdout with its served head, so the candidate does too.
             scores[held.given] = self.net.scores(held.take(held.given)).numpy()
 
-        given = held.given[np.isin(held.marks.classes[held.given], self.batch.classes)]
-        taught = [np.concatenate([held.kept, held.spent]), given]
         evidence = Evidence(
-            self.classes, held.marks.classes, scores, baselines, taught, self.batch.classes, division.former
+            self.classes,
+            held.marks.classes,
+            scores,
+            baselines,
+            fresh=np.concatenate([held.kept, held.spent]),
+            given=held.given,
+            batch_labels=self.batch.classes,
+            batch_former=division.former,
+            tabular=tabular,
+            frozen=self.method.frozen,
         )
         taught_now = np.unique(self.batch.classes[division.unlearned])
         decision = Decision(

@@ -9,8 +9,8 @@ from perdure.methods.ridge import RidgeEstimator, RidgeSpec
 class Auto(ClosedForm):
     """The best closed-form head on a frozen backbone, chosen again at every update.
 
-    It keeps the statistics of ridge, lda and class-means, and serves the one with the least log loss on held-out
-    examples. fecam is left out, because its size grows by a whole matrix with every class.
+    It keeps the statistics of ridge, lda and class-means, and serves the one, or the blend of the best two, with the
+    least log loss on held-out examples. fecam is left out, because it stores a matrix for every class.
     """
 
     sections = (RidgeSpec, LdaSpec)

@@ -3,24 +3,29 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cache
-from typing import Any, ClassVar
+from itertools import product
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from perdure.core.method import Method
-from perdure.core.net import Head, Net
+from perdure.core.net import BLOCK, ENOUGH_EXAMPLES, Head, Net
 from perdure.core.stage import Do, Stage
 from perdure.core.task import Examples, Task
 from perdure.errors import PerdureError
-from perdure.nets.heads import OneOf
+from perdure.nets.heads import Blend
 from perdure.ops import moments
-from perdure.ops.calibration import calibrate
+from perdure.ops.calibration import Calibration, calibrate
 from perdure.ops.moments import Moments, Scatter
 from perdure.settings.recipe import Recipe
 
 STEP = 5.0
 """The factor between the shrinkages that are tried."""
+SHARES = (0.25, 0.5)
+"""The weights that are tried for the second-best head's calibrated logits."""
+GAIN = 0.99
+"""A further step or a second head must bring the log loss below this share of what it was."""
 
 
 class Estimator(nn.Module, ABC):
@@ -29,21 +34,28 @@ class Estimator(nn.Module, ABC):
     name: ClassVar[str]
     kind: ClassVar[Scatter]
     usual: ClassVar[float] = 0.0
-    """The shrinkage that the search starts from, and that is used when nothing is held out."""
+    """The shrinkage that a search starts from."""
     counts: Tensor
     means: Tensor
     triangles: Tensor
+    found: Tensor
+    """The shrinkage that the latest search chose."""
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__()
         self.recipe = recipe
         for name in ("counts", "means", "triangles"):
             self.register_buffer(name, torch.empty(0))
+        self.register_buffer("found", torch.tensor(self.usual, dtype=torch.float64))
 
     @property
     def shrinkage(self) -> float | None:
         """The user's choice, or None to search."""
         return 0.0
+
+    @property
+    def in_use(self) -> float:
+        return float(self.found) if self.shrinkage is None else self.shrinkage
 
     @abstractmethod
     def head(self, width: int) -> Head: ...
@@ -70,22 +82,30 @@ class Estimator(nn.Module, ABC):
         self.triangles = moments.pack(gathered.scatter)
 
 
+class _Tuned(NamedTuple):
+    """A head at one shrinkage, and how it did on the held-out examples."""
+
+    fit: Calibration
+    shrinkage: float
+    solution: dict[str, Tensor]
+    scores: Tensor
+
+
 class ClosedForm(Method):
-    """Solves each of its estimators, and serves the one with the least log loss on held-out examples."""
+    """Solves each of its estimators, and serves the one, or the blend of two, with the least held-out log loss."""
 
     frozen = True
     kinds: ClassVar[tuple[type[Estimator], ...]]
-    """In order of preference, where held-out examples do not decide."""
+    """The first is served until held-out examples decide."""
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__(recipe)
         self._estimators = {kind.name: kind(recipe) for kind in self.kinds}
         self.estimators = nn.ModuleDict(self._estimators)
         self._moments: dict[str, Moments] = {}
-        self._shrinkage = 0.0
 
     def head(self, width: int) -> Head:
-        return OneOf({name: estimator.head(width) for name, estimator in self._estimators.items()})
+        return Blend({name: estimator.head(width) for name, estimator in self._estimators.items()})
 
     def plan(self, net: Net, task: Task) -> list[Stage]:
         return [Do("gather", "learn", self.gather), Do("solve", "refine", self.solve)]
@@ -95,24 +115,32 @@ class ClosedForm(Method):
         self._learn(net, task.train)
 
     def solve(self, net: Net, task: Task) -> None:
-        held_out = Examples(net.all_features(task.held_out), task.held_out.labels, encoded=True)
-        results = {name: self._tune(net, name, held_out) for name in self._estimators}
-        best = min(results, key=lambda name: results[name][0])
-        _heads(net).choose(best)
-        self._shrinkage = results[best][1]
-        words = f"the {best} head" + (f" with shrinkage {self._shrinkage:.2g}" if self._shrinkage else "")
-        if len(held_out) and len(results) > 1:
-            words += f" (held-out log loss: {', '.join(f'{name} {loss:.3f}' for name, (loss, _) in results.items())})"
-        self.choices = [words]
+        if len(task.held_out) < ENOUGH_EXAMPLES or not net.can_tune_on(task.held_out):
+            self._solve_as_chosen(net)
+            self.choices = [f"{self._in_words(net)}, without a search, since too little was held out"]
+            return
+        features, labels = net.all_features(task.held_out).to(net.device), task.held_out.labels
+        tuned = {name: self._tune(net, name, features, labels) for name in self._estimators}
+        first, *others = sorted(tuned, key=lambda name: tuned[name].fit.loss)
+        best, weights = tuned[first].fit.loss, {first: 1.0}
+        losses = {name: each.fit.loss for name, each in tuned.items()}
+        for second, share in product(others[:1], SHARES):
+            mix = {first: (1 - share) / tuned[first].fit.temperature, second: share / tuned[second].fit.temperature}
+            loss = calibrate(mix[first] * tuned[first].scores + mix[second] * tuned[second].scores, labels).loss
+            if loss < min(best, GAIN * tuned[first].fit.loss):
+                best, weights, losses["blend"] = loss, mix, loss
+        _heads(net).choose(weights)
+        figures = f" (held-out log loss: {', '.join(f'{name} {loss:.3f}' for name, loss in losses.items())})"
+        self.choices = [self._in_words(net) + (figures if others else "")]
 
     def absorb(self, net: Net, probe: Examples, spent: Examples) -> None:
         if len(spent):
             self._learn(net, spent)
-        name = _heads(net).name
         # From here on the moments hold the probe, so they are dropped and never remembered.
-        self._moments = {name: self._moments[name]}
-        self._add(net, probe)
-        _assign(_option(net, name), self._solution(net, name, self._shrinkage))
+        self._moments = {name: self._moments[name] for name in _heads(net).active}
+        if len(probe) or len(spent):
+            self._add(net, probe)
+            self._solve_as_chosen(net)
         self._moments = {}
 
     def _learn(self, net: Net, examples: Examples) -> None:
@@ -125,50 +153,60 @@ class ClosedForm(Method):
             for name, gathered in self._moments.items():
                 moments.add_(gathered, self._estimators[name].view(_option(net, name), features), labels)
 
+    def _solve_as_chosen(self, net: Net) -> None:
+        for name in _heads(net).active:
+            _assign(_option(net, name), self._solution(net, name, self._estimators[name].in_use))
+
     def _solution(self, net: Net, name: str, shrinkage: float) -> dict[str, Tensor]:
         try:
             return self._estimators[name].solve(_option(net, name), self._moments[name], shrinkage)
         except FloatingPointError as error:
             raise PerdureError(f"The {name} head cannot be solved: {error}. Scale the inputs down.") from error
 
-    def _tune(self, net: Net, name: str, held_out: Examples) -> tuple[float, float]:
-        """Leave the named head at its best shrinkage, and return its held-out log loss and that shrinkage."""
+    @torch.no_grad()
+    def _tune(self, net: Net, name: str, features: Tensor, labels: Tensor) -> _Tuned:
+        """Leave the named head at the shrinkage with the least log loss."""
         estimator, head = self._estimators[name], _option(net, name)
         start = estimator.usual if estimator.shrinkage is None else estimator.shrinkage
-        best: tuple[float, float, dict[str, Tensor]] | None = None
+        best: _Tuned | None = None
 
         def loss(power: int) -> float:
             nonlocal best
             shrinkage = start * STEP**power
-            solution = self._solution(net, name, shrinkage)
-            _assign(head, solution)
-            _heads(net).choose(name)
-            value = calibrate(net.scores(held_out), held_out.labels).loss if len(held_out) else 0.0
-            if best is None or value < best[0]:
-                best = value, shrinkage, solution
-            return value
+            _assign(head, solution := self._solution(net, name, shrinkage))
+            scores = torch.cat([head(block).cpu() for block in features.split(BLOCK)])
+            fit = calibrate(scores, labels)
+            if best is None or fit.loss < best.fit.loss:
+                best = _Tuned(fit, shrinkage, solution, scores)
+            return fit.loss
 
-        if estimator.shrinkage is None and len(held_out):
+        if estimator.shrinkage is None:
             descend(cache(loss))
         else:
             loss(0)
         assert best
-        _assign(head, best[2])
-        return best[:2]
+        _assign(head, best.solution)
+        estimator.found.fill_(best.shrinkage)
+        return best
+
+    def _in_words(self, net: Net) -> str:
+        shrinkages = {name: self._estimators[name].in_use for name in _heads(net).active}
+        heads = [f"the {name} head" + (f" with shrinkage {g:.2g}" if g else "") for name, g in shrinkages.items()]
+        return " blended with ".join(heads)
 
 
 def descend(loss: Callable[[int], float], reach: int = 4) -> None:
     """Try 0, then whole numbers in whichever direction helps, for as long as each gains at least 1%."""
     for direction in (-1, 1):
         at = 0
-        while abs(at) < reach and 0.99 * loss(at) > loss(at + direction):
+        while abs(at) < reach and GAIN * loss(at) > loss(at + direction):
             at += direction
         if at:
             return
 
 
-def _heads(net: Net) -> OneOf:
-    assert isinstance(net.head, OneOf)
+def _heads(net: Net) -> Blend:
+    assert isinstance(net.head, Blend)
     return net.head
 
 

@@ -1,5 +1,7 @@
 """Heads: from features to one score a class."""
 
+from functools import reduce
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -69,22 +71,22 @@ class Mahalanobis(Head):
         return -torch.stack([product(unit - mean, whitener).square_().sum(1) for mean, whitener in pairs], dim=1)
 
 
-class OneOf(Head):
-    """Several heads, of which the chosen one answers."""
+class Blend(Head):
+    """A weighted sum of several heads' scores. It starts as the first alone, and a head of weight 0 costs nothing."""
 
-    chosen: Tensor
+    weights: Tensor
 
     def __init__(self, heads: dict[str, Head]) -> None:
         super().__init__()
         self.options = nn.ModuleDict(heads)
-        self.register_buffer("chosen", torch.zeros((), dtype=torch.long))
+        self.register_buffer("weights", torch.eye(len(heads))[0])
 
     @property
-    def name(self) -> str:
-        return list(self.options)[int(self.chosen)]
+    def active(self) -> dict[str, float]:
+        return {name: weight for name, weight in zip(self.options, self.weights.tolist(), strict=True) if weight}
 
-    def choose(self, name: str) -> None:
-        self.chosen.fill_(list(self.options).index(name))
+    def choose(self, weights: dict[str, float]) -> None:
+        self.weights = self.weights.new_tensor([weights.get(name, 0.0) for name in self.options])
 
     def grow(self, classes: int) -> None:
         for head in self.options.values():
@@ -92,4 +94,4 @@ class OneOf(Head):
             head.grow(classes)
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.options[self.name](features)
+        return reduce(torch.add, (weight * self.options[name](features) for name, weight in self.active.items()))

@@ -51,13 +51,15 @@ def lda(moments: Moments, shrinkage: float) -> tuple[Tensor, Tensor]:
     counts, means, scatter = (part.double() for part in moments)
     added = shrinkage * spread(moments)
     factor = _factor(scatter[0], added)
-    # Measured from the centre of the classes, the scores stay small enough for float32.
-    centre = means.mean(0)
+    # Measured from the mean of all examples, the scores stay small enough for float32.
+    centre = counts @ means / counts.sum()
     freedom = (counts.sum() - len(counts)).clamp(min=1)
     weights = freedom * _solve(factor, (means - centre).T).T
-    # A mean of n examples lies further from fresh ones than the true mean does, by this much divided by n.
+    # A mean of n examples lies further from fresh ones than the true mean does, by about this much divided by n.
     noise = (torch.cholesky_inverse(factor) * symmetric(scatter[0])).sum()
-    biases = (noise / counts - (weights * (means + centre)).sum(1)) / 2
+    # For one or two examples that varies widely. Given more back than its own length, a class swallows the others.
+    given_back = (counts * (weights * (means - centre)).sum(1)).clamp(max=noise) / (counts + 1)
+    biases = (given_back - (weights * (means + centre)).sum(1)) / 2
     return weights.float(), biases.float()
 
 

@@ -1,0 +1,49 @@
+"""Awkward but ordinary months, through `learn`."""
+
+import numpy as np
+import pytest
+
+import perdure
+
+CENTRES = np.random.default_rng(0).normal(size=(40, 48))
+SMALL = {"ridge.features": 256}
+
+
+def draw(classes, each, seed):
+    """Examples differ widely in how far they lie from their class's centre, as real ones do."""
+    chance, labels = np.random.default_rng(seed), np.repeat(classes, each)
+    return CENTRES[labels] + chance.uniform(0.6, 3, (len(labels), 1)) * chance.normal(size=(len(labels), 48)), labels
+
+
+def served(model):
+    inputs, labels = draw(range(10), 100, seed=9)
+    confidence = np.mean([each.confidence for each in perdure.predict(model, inputs)])
+    return perdure.evaluate(model, inputs, labels).accuracy, confidence
+
+
+@pytest.mark.parametrize("recipe", ["auto", "lda"])
+def test_classes_of_one_example_do_not_swallow_the_old_ones(tmp_path, recipe):
+    settings = SMALL if recipe == "auto" else {}
+    perdure.learn(tmp_path / "m", *draw(range(10), 90, seed=1), new=True, recipe=recipe, settings=settings)
+    before, _ = served(tmp_path / "m")
+    assert perdure.learn(tmp_path / "m", *draw(range(10, 30), 1, seed=2)).accepted
+    # Twice as many rivals again cost some accuracy. Without its cap, lda's allowance for noisy means costs 0.39.
+    assert served(tmp_path / "m")[0] > before - 0.2
+
+
+@pytest.mark.parametrize(("classes", "each"), [([3], 3), ([10], 2), ([10], 60)])
+def test_without_a_probe_a_small_update_keeps_the_head_and_its_calibration(tmp_path, classes, each):
+    perdure.learn(tmp_path / "m", *draw(range(10), 90, seed=1), new=True, settings=SMALL | {"probe.keep": "nothing"})
+    before = served(tmp_path / "m")
+    assert perdure.learn(tmp_path / "m", *draw(classes, each, seed=2)).accepted
+    assert served(tmp_path / "m") == pytest.approx(before, abs=0.04)
+
+
+def test_a_column_of_ids_is_refused_as_labels_and_a_catalogue_of_single_examples_is_not(tmp_path):
+    texts, ids = [f"message number {n}" for n in range(30)], [f"T{n}" for n in range(30)]
+    (tmp_path / "t.csv").write_text("\n".join(["text,id", *map(",".join, zip(texts, ids, strict=True))]))
+    options = {"new": True, "backbone": "ngrams", "settings": SMALL}
+    refused = perdure.learn(tmp_path / "m", tmp_path / "t.csv", label_column="id", **options)
+    assert not refused.accepted
+    assert "30 rows bring 30 new ones" in refused.reasons[0]
+    assert perdure.learn(tmp_path / "m", texts, ids, **options).accepted
