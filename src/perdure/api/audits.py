@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from perdure.api.arguments import as_path
-from perdure.api.results import Audit
 from perdure.auditing.logits import by_label_space, standings
 from perdure.auditing.matrix import figures
+from perdure.auditing.runs import Audit
 from perdure.data.matrices import as_matrix, load_numpy, read_matrix
 from perdure.data.saved_logits import as_logits
 from perdure.files.atomic import explained

@@ -4,8 +4,6 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from perdure.auditing.intervals import Estimate
-from perdure.auditing.logits import LabelSpace, Standing
-from perdure.auditing.matrix import Figures
 from perdure.auditing.verdict import Confusion, Verdict
 from perdure.settings.spec import Spec
 
@@ -91,11 +89,3 @@ class Log(Spec):
     versions: list[LoggedVersion]
     events: list[LoggedEvent]
     """Every update, refusal and rollback, oldest first."""
-
-
-class Audit(Figures):
-    """From logits, the figures are those among the classes seen so far."""
-
-    label_spaces: dict[LabelSpace, Figures] | None = None
-    standings: list[Standing] | None = None
-    """One after each task. Like `label_spaces`, they need logits."""

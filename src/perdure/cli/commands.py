@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 import perdure
 from perdure.api.arguments import as_path
-from perdure.cli import show
+from perdure.cli import show, show_audits
 from perdure.cli.text import answer, plain, table
 from perdure.errors import PerdureError
 
@@ -178,7 +178,9 @@ def audit(
     """Tell what a run learned from what it retained."""
     results = [(path, perdure.audit(path)) for path in paths]
     objects = [{"path": path} | result.model_dump(mode="json") for path, result in results]
-    answer([json.dumps(objects[0] if len(paths) == 1 else {"runs": objects})] if as_json else show.audits(results))
+    answer(
+        [json.dumps(objects[0] if len(paths) == 1 else {"runs": objects})] if as_json else show_audits.audits(results)
+    )
 
 
 @app.command("list")

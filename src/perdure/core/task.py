@@ -56,3 +56,5 @@ class Task:
     train: Examples
     held_out: Examples
     """Examples of old and new classes that nothing trains on. Settings are chosen on them. There may be none."""
+    known: int = 0
+    """How many classes were learned before. They are the net's first."""
