@@ -1,31 +1,59 @@
-"""audit: the figures of a continual-learning run. It does not import torch."""
+"""audit and compare: the figures of continual-learning runs. Neither imports torch."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
+from perdure import progress
 from perdure.api.arguments import as_path
-from perdure.auditing.logits import by_label_space, standings
 from perdure.auditing.matrix import figures
-from perdure.auditing.runs import Audit
+from perdure.auditing.runs import Audit, audit_logits
+from perdure.auditing.study import Study, study
 from perdure.data.matrices import as_matrix, load_numpy, read_matrix
 from perdure.data.saved_logits import as_logits
+from perdure.errors import PerdureError
 from perdure.files.atomic import explained
+from perdure.store.runs import GRID, RUN, GridRecord, RunFolder, find_runs, read_record
+
+TAKES = "Give the folder of a run or a grid, a matrix as .npy, .csv or .json, or logits as .npz."
 
 
 def audit(results: Any) -> Audit:
-    """Audit an accuracy matrix, or logits with labels. `results` is a file, rows of accuracies, or arrays by name."""
-    where = "The input"
-    if isinstance(results, str | os.PathLike):
-        path = as_path(results, "PATH")
-        where = str(path)
-        with explained(f"read {path}", "Give a matrix as .npy, .csv or .json, or logits as .npz."):
+    """Audit one run: its folder, or another tool's accuracy matrix or logits, in a file or in memory."""
+    if not isinstance(results, str | os.PathLike):
+        return _in_memory(results, "The input")
+    path = as_path(results, "PATH")
+    if (path / RUN).exists():
+        found = RunFolder(path).audit()
+    elif path.is_dir():
+        raise PerdureError(f"{path} holds no {RUN}. For a folder of several runs, use perdure.compare.")
+    else:
+        with explained(f"read {path}", TAKES):
             path.open("rb").close()
-            if path.suffix.lower() != ".npz":
-                return Audit(**dict(figures(read_matrix(path))))
-            results = load_numpy(path)
-    if not isinstance(results, Mapping):
-        return Audit(**dict(figures(as_matrix(results, where))))
-    run = as_logits(results, where)
-    spaces = by_label_space(run)
-    return Audit(**dict(spaces["seen"]), label_spaces=spaces, standings=standings(run))
+            is_logits = path.suffix.lower() == ".npz"
+            found = _in_memory(load_numpy(path), str(path)) if is_logits else Audit(**dict(figures(read_matrix(path))))
+    return found.model_copy(update={"path": str(path)})
+
+
+def compare(*paths: str | os.PathLike[str]) -> Study:
+    """Audit runs, grids and files together, and compare each variant with the first, paired by seed and order."""
+    if not paths:
+        raise PerdureError(f"There is nothing to compare. {TAKES}")
+    return study([audit(each) for path in paths for each in _members(as_path(path, "PATH"))])
+
+
+def _in_memory(results: Any, where: str) -> Audit:
+    if isinstance(results, Mapping):
+        return audit_logits(as_logits(results, where))
+    return Audit(**dict(figures(as_matrix(results, where))))
+
+
+def _members(path: Path) -> Iterable[Path]:
+    if not path.is_dir():
+        return [path]
+    if not (runs := find_runs(path)):
+        raise PerdureError(f"{path} holds no finished run. {TAKES}")
+    if (path / GRID).exists() and (waiting := len(read_record(path / GRID, GridRecord).runs) - len(runs)):
+        progress.note(f"Left out {waiting:,} runs of {path} that have not finished.")
+    return [run.path for run in runs]

@@ -28,12 +28,10 @@ def as_logits(arrays: Mapping[str, Any], where: str) -> Logits:
                 f"{where}: with logits of shape {values.shape}, {name} must be {length} whole numbers from 0 to "
                 f"{most - 1}. It has {len(numbers)}, from {numbers.min()} to {numbers.max()}."
             )
-    run = Logits(
-        values.astype(np.promote_types(values.dtype, np.float32), copy=False),
-        labels.astype(int),
-        class_tasks.astype(int),
-    )
-    if untested := sorted(set(range(tasks)) - set(run.class_tasks[run.labels].tolist())):
+    labels, class_tasks = labels.astype(int), class_tasks.astype(int)
+    values = values.astype(np.promote_types(values.dtype, np.float32), copy=False)
+    run = Logits(list(values), labels, class_tasks, class_tasks[labels])
+    if untested := sorted(set(range(tasks)) - set(run.example_tasks.tolist())):
         raise PerdureError(f"{where}: no example belongs to task {untested[0]}. Check labels and class_tasks.")
     for step in range(tasks):
         seen = run.class_tasks <= step
