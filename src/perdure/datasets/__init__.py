@@ -1,0 +1,1 @@
+"""Published image data sets, read in the layouts in which they are published."""
