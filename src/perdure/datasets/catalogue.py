@@ -7,8 +7,14 @@ from perdure.datasets.cache import cache_folder
 from perdure.datasets.cifar import CIFAR10, CIFAR100
 from perdure.datasets.dataset import Dataset
 from perdure.datasets.downloads import fetch
+from perdure.datasets.five import combined
+from perdure.datasets.imagenet import IMAGENET100, IMAGENET1000
+from perdure.datasets.mini_imagenet import MINI_IMAGENET
 from perdure.datasets.mnist import FASHION_MNIST, MNIST
+from perdure.datasets.notmnist import NOTMNIST
 from perdure.datasets.publication import Publication
+from perdure.datasets.svhn import SVHN
+from perdure.datasets.tiny_imagenet import TINY_IMAGENET
 from perdure.errors import PerdureError, listing, suggestion
 from perdure.files.atomic import explained
 from perdure.progress import note
@@ -19,8 +25,13 @@ _PUBLISHED = {
     "cifar100": CIFAR100,
     "mnist": MNIST,
     "fashion-mnist": FASHION_MNIST,
+    "mini-imagenet": MINI_IMAGENET,
+    "tiny-imagenet": TINY_IMAGENET,
+    "imagenet100": IMAGENET100,
+    "imagenet1000": IMAGENET1000,
 }
-NAMES = (*_PUBLISHED,)
+_FIVE = (CIFAR10, MNIST, SVHN, FASHION_MNIST, NOTMNIST)
+NAMES = (*_PUBLISHED, "5-datasets")
 
 
 def load(name: str, folder: Path | None) -> Dataset:
@@ -33,7 +44,15 @@ def load(name: str, folder: Path | None) -> Dataset:
             f"There is no data set {name!r}.{suggestion(name, NAMES)} The sets are {listing(NAMES, len(NAMES))}."
         )
     with explained(f"read {name} from {folder or cache_folder()}", "Check the path and its permissions."):
-        return _read(_PUBLISHED[name], _locate(_PUBLISHED[name], folder))
+        if name in _PUBLISHED:
+            return _read(_PUBLISHED[name], _locate(_PUBLISHED[name], folder))
+        places = {published: _locate(published, folder) for published in _FIVE}
+        if places[MNIST] == places[FASHION_MNIST]:
+            raise PerdureError(
+                f"The files in {places[MNIST]} cannot be both MNIST and Fashion-MNIST. Put the two sets in folders "
+                "named mnist and fashion-mnist."
+            )
+        return combined({published.title: _read(published, place) for published, place in places.items()})
 
 
 def _locate(published: Publication, folder: Path | None) -> Path:
@@ -64,7 +83,7 @@ def _locate(published: Publication, folder: Path | None) -> Path:
 def _read(published: Publication, folder: Path) -> Dataset:
     dataset = published.read(folder)
     sizes = (len(dataset.classes), len(dataset.train.labels), len(dataset.test.labels))
-    if sizes != published.sizes:
+    if published.sizes and sizes != published.sizes:
         counted = "{:,} classes, {:,} training and {:,} test images".format
         note(f"{folder} holds {counted(*sizes)}. The published {published.title} has {counted(*published.sizes)}.")
     return dataset

@@ -40,8 +40,8 @@ def _holds_hundred(folder: Path) -> bool:
 
 def _read_hundred(folder: Path) -> Dataset:
     if _has_batches(folder, ("train", "test")):
-        classes, superclasses = _names(folder, "fine_label_names"), _names(folder, "coarse_label_names")
-        counts = {"coarse_labels": len(superclasses), "fine_labels": len(classes)}
+        classes = _fine_names(folder)
+        counts = {"coarse_labels": 20, "fine_labels": len(classes)}
         parts = [_batch(folder, name, counts) for name in ("train", "test")]
         train, test = (Split(images, fine) for images, _, fine in parts)
         coarse = [part[1] for part in parts]
@@ -71,15 +71,22 @@ def _has_batches(folder: Path, names: Sequence[str]) -> bool:
     return any((folder / f"{name}{suffix}").is_file() for name in names for suffix in ("", ".bin"))
 
 
-def _names(folder: Path, key: str) -> tuple[str, ...]:
-    path = one_of(folder, f"{key}.txt") if (folder / "train.bin").exists() else one_of(folder, "meta", f"{key}.txt")
-    return tuple(Batch(path).listed(key, str) if path.name == "meta" else lines(path).values())
+def _fine_names(folder: Path) -> tuple[str, ...]:
+    key = "fine_label_names"
+    path = one_of(folder, f"{key}.txt" if _is_binary(folder) else "meta")
+    names = tuple(Batch(path).listed(key, str) if path.name == "meta" else lines(path).values())
+    if len(names) != 100:
+        raise damaged(path, f"it names {len(names)} classes, not 100")
+    return names
+
+
+def _is_binary(folder: Path) -> bool:
+    return any((folder / f"{name}.bin").is_file() for name in ("train", "test", *_TEN_FILES))
 
 
 def _batch(folder: Path, name: str, counts: dict[str, int]) -> list[np.ndarray]:
     """The images, then each kind of label. `counts` gives each kind's classes, in the order of a binary record."""
-    binary = any(folder.glob("*.bin"))
-    path = one_of(folder, f"{name}.bin", name) if binary else one_of(folder, name)
+    path = one_of(folder, f"{name}.bin" if _is_binary(folder) else name)
     labels: Sequence[np.ndarray | list[int]]
     if path.suffix == ".bin":
         with explained(f"read {path}", "Check its permissions."):

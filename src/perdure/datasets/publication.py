@@ -12,7 +12,7 @@ from perdure.datasets.downloads import Download
 from perdure.errors import PerdureError
 
 # Folders that torchvision, Hugging Face, Kaggle and the papers' code put between a set's name and its files.
-_WRAPPER = re.compile("raw|data|plaintext|croppeddigits|clsloc|(5|five)?datasets?")
+_WRAPPER = re.compile("raw|data|plaintext|clsloc|(5|five)?datasets?")
 _DEPTH = 5
 
 
@@ -20,7 +20,8 @@ _DEPTH = 5
 class Publication:
     """`called` and `rivals` match the start of a file's name in lower case, with only its letters and digits.
 
-    `rivals` are other sets whose files look the same. `sizes` counts the classes, training and test images.
+    `rivals` are other sets whose files look the same. `sizes` counts the classes, training and test images,
+    where they are settled. `unpacks` is false for a set too large to unpack unasked.
     """
 
     title: str
@@ -29,9 +30,10 @@ class Publication:
     read: Callable[[Path], Dataset]
     layouts: str
     home: str
-    sizes: tuple[int, int, int]
+    sizes: tuple[int, int, int] | None
     downloads: tuple[Download, ...] = ()
     rivals: str = "(?!)"
+    unpacks: bool = True
 
     def find(self, place: Path, depth: int = _DEPTH) -> Path | None:
         """The folder with the set's files, at or under a folder or an archive."""
@@ -41,7 +43,7 @@ class Publication:
             # A subfolder with the set's name is surer than loose files beside it.
             named = self._below(place, depth, named_only=True, archives=False)
             return named or (place if self.holds(place) else self._below(place, depth))
-        if not is_archive(place):
+        if not (self.unpacks and is_archive(place)):
             return None
         inside = unpacked(place)
         folders, _ = children(inside)
@@ -57,6 +59,7 @@ class Publication:
         folders, files = children(folder)
         named = [path for path in folders if re.match(self.called, _plain(path.name))]
         packed = [path for path in files if archives and is_archive(path) and re.match(self.called, _plain(path.name))]
+        named.sort(key=lambda path: _plain(path.name) != _plain(self.title))
         wrappers = [path for path in folders if not named_only and _WRAPPER.fullmatch(_plain(path.name))]
         return next(filter(None, (self.find(path, depth - 1) for path in named + wrappers + packed)), None)
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from perdure.data.files import children
 from perdure.data.parquet import _feature, _opened
+from perdure.datasets.cache import remembered
 from perdure.datasets.dataset import Split, checked_labels, damaged
 from perdure.datasets.pixels import stacked
 from perdure.datasets.publication import one_of
@@ -38,14 +39,17 @@ def read_labels(folder: Path, split: str, column: str) -> np.ndarray:
 
 def read_split(folder: Path, split: str, columns: tuple[str, str], side: int, channels: int) -> Split:
     """`columns` names the images and their labels."""
+    labels = read_labels(folder, split, columns[1])
+    return Split(np.concatenate([_images(path, columns[0], side, channels) for path in _shards(folder, split)]), labels)
 
-    def images(path: Path) -> np.ndarray:
-        cells = [cell.get("bytes") if isinstance(cell, dict) else cell for cell in _column(path, columns[0])]
+
+def _images(path: Path, column: str, side: int, channels: int) -> np.ndarray:
+    def decoded() -> np.ndarray:
+        cells = [cell.get("bytes") if isinstance(cell, dict) else cell for cell in _column(path, column)]
         contents = [cell if isinstance(cell, bytes) else b"" for cell in cells]
         return stacked(contents, side, channels, place=lambda at: f"{path}, row {at + 1}")
 
-    labels = read_labels(folder, split, columns[1])
-    return Split(np.concatenate([images(path) for path in _shards(folder, split)]), labels)
+    return remembered(path, f"{column}-{side}x{side}x{channels}", decoded)
 
 
 def _column(path: Path, name: str) -> list:
