@@ -1,12 +1,11 @@
-"""log, rollback, classes and report: the verbs that read or move a model's history. None imports torch."""
+"""log, rollback and classes: the verbs that read or move a model's history. None imports torch."""
 
 import os
-from pathlib import Path
 
 from perdure.api.arguments import as_count, as_path
+from perdure.api.reporting import report as report  # the demo imports it from here
 from perdure.api.results import Log, LoggedEvent, LoggedVersion
 from perdure.errors import PerdureError
-from perdure.files import atomic
 from perdure.store.store import Store
 from perdure.store.writer import changing
 
@@ -57,20 +56,3 @@ def rollback(model: str | os.PathLike[str], version: int | None = None) -> int:
 def classes(model: str | os.PathLike[str]) -> list[str]:
     """The current version's class names, in output order."""
     return list(Store(as_path(model, "MODEL")).version().classes)
-
-
-def report(model: str | os.PathLike[str], out: str | os.PathLike[str]) -> Path:
-    """Write the model's history as one self-contained HTML file."""
-    from perdure.reports.model import render
-
-    store, path = Store(as_path(model, "MODEL")), as_path(out, "The report's path")
-    with atomic.explained(f"write {path}", "Choose another place."):
-        if store.owns(path):
-            raise PerdureError(f"{path} would overwrite a part of the model. Choose another name for the report.")
-        if os.fspath(out).endswith(("/", os.sep)) or (path.exists() and not path.is_file()):
-            raise PerdureError(f"{out} is a folder or a device. Give the report a file name, such as report.html.")
-        page = render(store, store.path.resolve().name)
-        target = Path(os.path.realpath(path))  # a link keeps pointing at the report
-        atomic.make_folder(target.parent)
-        atomic.write(target, page.encode(errors="replace"))
-    return path

@@ -13,7 +13,8 @@ _UNSEEN = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udff
 _QUOTED = re.compile(r"""(?<!\w)('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")
 
 
-def fill(template: str, **values: object) -> str:
+def fill(template: str, *sheets: str, **values: object) -> str:
+    """`sheets` are style sheets that the page needs beside the shared one."""
     environment = Environment(
         loader=PackageLoader("perdure.reports"),
         autoescape=True,
@@ -22,7 +23,7 @@ def fill(template: str, **values: object) -> str:
         lstrip_blocks=True,
     )
     environment.filters.update(plain=_plain, isolated=_isolated, prose=_prose, percent=_percent, counted=_counted)
-    style, script = _asset("page.css"), _asset("page.js")
+    style, script = Markup().join(map(_asset, ("page.css", *sheets))), _asset("page.js")
     policy = (
         f"default-src 'none'; style-src '{_digest(style)}'; script-src '{_digest(script)}'; "
         "base-uri 'none'; form-action 'none'"
