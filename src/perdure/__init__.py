@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Any
 from perdure.errors import PerdureError
 
 if TYPE_CHECKING:
-    from perdure.api.audits import audit
-    from perdure.api.catalogue import backbones, describe, recipes
+    from perdure.api.audits import audit, compare
+    from perdure.api.catalogue import backbones, describe, recipes, register
     from perdure.api.demonstration import demo
-    from perdure.api.history import classes, log, report, rollback
+    from perdure.api.experiments import grid, run
+    from perdure.api.history import classes, log, rollback
     from perdure.api.learning import learn
+    from perdure.api.reporting import report
     from perdure.api.serving import Model, evaluate, load, predict
 
 __all__ = [
@@ -19,23 +21,29 @@ __all__ = [
     "audit",
     "backbones",
     "classes",
+    "compare",
     "demo",
     "describe",
     "evaluate",
+    "grid",
     "learn",
     "load",
     "log",
     "predict",
     "recipes",
+    "register",
     "report",
     "rollback",
+    "run",
 ]
 _HOMES = {
-    "audits": ("audit",),
-    "catalogue": ("backbones", "describe", "recipes"),
+    "audits": ("audit", "compare"),
+    "catalogue": ("backbones", "describe", "recipes", "register"),
     "demonstration": ("demo",),
-    "history": ("classes", "log", "report", "rollback"),
+    "experiments": ("grid", "run"),
+    "history": ("classes", "log", "rollback"),
     "learning": ("learn",),
+    "reporting": ("report",),
     "serving": ("Model", "evaluate", "load", "predict"),
 }
 

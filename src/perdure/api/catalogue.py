@@ -8,6 +8,7 @@ from itertools import groupby
 
 from perdure.api.arguments import as_path
 from perdure.methods import registry
+from perdure.methods.registry import register as register
 from perdure.nets.backbones import DEFAULTS, SMALL
 from perdure.settings import recipe as recipe_files
 from perdure.settings.spec import General
@@ -15,7 +16,9 @@ from perdure.settings.spec import General
 
 def recipes() -> dict[str, str]:
     """Each recipe's name, and what it does in a line."""
-    return {name: str(inspect.getdoc(method)).partition("\n")[0] for name, method in registry.METHODS.items()}
+    registry.load_plugins()
+    kinds = registry.METHODS | {f"+{name}": kind for name, kind in registry.WRAPPERS.items()}
+    return {name: str(inspect.getdoc(kind)).partition("\n")[0] for name, kind in kinds.items()}
 
 
 def backbones() -> dict[str, str]:
@@ -29,7 +32,8 @@ def describe(recipe: str | os.PathLike[str]) -> str:
     """A recipe with every setting explained, as TOML that can be saved, edited and used as a recipe."""
     as_path(recipe, "RECIPE")
     resolved = registry.resolve(recipe_files.read(recipe))
-    about = str(inspect.getdoc(registry.find(resolved[General].method)))
+    name = resolved[General].method
+    about = "\n\n".join(str(inspect.getdoc(kind)) for kind in (registry.find(name), *registry.wrappers(name).values()))
     lines = [f"# {line}".rstrip() for line in about.splitlines()]
     values = resolved.values()
     for section, keys in groupby(values, key=lambda key: key.rpartition(".")[0]):

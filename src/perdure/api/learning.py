@@ -72,7 +72,8 @@ def learn(
     read = partial(read_labelled, input_column=input_column, label_column=label_column)
     with creating(path) if new else changing(path) as writer:
         if new:
-            resolved = _first_recipe(recipe, backbone, overrides)
+            resolved = registry.resolve(chosen_values(recipe, backbone, settings))
+            _check_learnable(resolved)
             source = read(data, labels, split="train")
             _check_classes(source, ())
             resolved = registry.resolve(
@@ -86,6 +87,7 @@ def learn(
             learner = Learner.create(resolved, source.kind, _vector_length(source), module, where)
         else:
             version = writer.version()
+            _check_learnable(registry.resolve(version.recipe))
             learner = Learner.open(writer, version, registry.resolve(version.recipe).changed(overrides), module, where)
             source = read(data, labels, split="train", kind=learner.net.backbone.intake.kind)
             _check_classes(source, version.classes)
@@ -100,6 +102,8 @@ def learn(
         has_probe = result.changed and writer.version().files.probe is not None
     if has_probe and not had_probe:
         progress.note(_probe_notice(path, learner.method.recipe[ProbeSpec]))
+    if new and result.changed and learner.method.keeps_inputs:
+        progress.note(f"This recipe also keeps some of your training examples in {path / PROBE}, to replay them.")
     if overrides and not new:
         fate = "now hold for later updates too" if result.changed else "were not stored, since no version was made"
         progress.note(f"The settings {listing(overrides)} {fate}.")
@@ -115,13 +119,24 @@ def _check_choices(recipe: object, backbone: object, settings: object) -> None:
         raise PerdureError(f"settings must be a dict, such as {{'gate.tolerance': 0.05}}, not {settings!r}.")
 
 
-def _first_recipe(recipe: str | os.PathLike[str] | None, backbone: object, overrides: dict[str, Any]) -> Recipe:
-    values = recipes.read("auto" if recipe is None else recipe) | overrides
+def chosen_values(
+    recipe: str | os.PathLike[str] | None, backbone: object, settings: Mapping[str, Any] | None
+) -> dict[str, Any]:
+    """What the user chose for a new model."""
+    _check_choices(recipe, backbone, settings)
+    values = recipes.read("auto" if recipe is None else recipe) | dict(recipes.flattened(settings or {}))
     if isinstance(backbone, nn.Module):
         values["backbone"] = OWN_MODULE
     elif backbone is not None:
         values["backbone"] = os.fspath(backbone) if isinstance(backbone, os.PathLike) else backbone
-    return registry.resolve(values)
+    return values
+
+
+def _check_learnable(recipe: Recipe) -> None:
+    if registry.find(name := recipe[General].method).needs_old_data:
+        raise PerdureError(
+            f"{name} trains on all the old data, which `learn` does not have. Use it with `perdure run`."
+        )
 
 
 def _vector_length(source: Source) -> int | None:

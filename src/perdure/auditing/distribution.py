@@ -3,18 +3,15 @@
 The names are from "The Gentle Collapse" (Anwar et al., arXiv 2606.25165). The formulas are this project's own.
 """
 
-import math
-
 import numpy as np
 
 METRICS = ("tlr", "log_tlr", "reciprocal_tlr", "ctl", "cm", "nkl")
 
 
 def standing(logits: np.ndarray, labels: np.ndarray) -> dict[str, np.ndarray]:
-    """Each metric for each row of (examples, classes) logits, from 0 to 1, where 1 is best."""
-    classes = logits.shape[1]
-    if classes == 1:
-        return {name: np.ones(len(labels)) for name in METRICS}
+    """Each metric for each row of (examples, classes) logits, from 0 to 1, where 1 is best. -inf masks a class."""
+    # A class with no rival scores 1 on all six, which is what it would score against one hopeless rival.
+    classes = (logits > -np.inf).sum(1).clip(2)
     rows = np.arange(len(labels))
     # Ties count against the true class, so that constant outputs cannot look perfect.
     rank = (logits >= logits[rows, labels, None]).sum(1)
@@ -24,7 +21,7 @@ def standing(logits: np.ndarray, labels: np.ndarray) -> dict[str, np.ndarray]:
     return _of_rank(rank, classes) | {
         "ctl": np.exp(log_true),
         "cm": 1 - (np.exp(log_top) - np.exp(log_true)),
-        "nkl": np.maximum(0, 1 + log_true / math.log(classes)),
+        "nkl": np.maximum(0, 1 + log_true / np.log(classes)),
     }
 
 
@@ -36,6 +33,6 @@ def chance(classes: int) -> dict[str, float]:
     return {name: float(values.mean()) for name, values in levels.items()}
 
 
-def _of_rank(rank: np.ndarray, classes: int) -> dict[str, np.ndarray]:
+def _of_rank(rank: np.ndarray, classes: int | np.ndarray) -> dict[str, np.ndarray]:
     linear = (classes - rank) / (classes - 1)
     return {"tlr": linear, "log_tlr": 1 - np.log(rank) / np.log(classes), "reciprocal_tlr": linear / rank}

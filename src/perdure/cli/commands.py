@@ -2,13 +2,14 @@
 
 import json
 import os
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 from typer import Argument, Option
 
 import perdure
 from perdure.api.arguments import as_path
+from perdure.auditing.runs import Preset, Scenario
 from perdure.cli import show, show_audits
 from perdure.cli.text import answer, plain, table
 from perdure.errors import PerdureError
@@ -32,6 +33,15 @@ SkipBad = Annotated[bool, Option("--skip-bad", help="List unusable inputs and go
 InputColumn = Annotated[str | None, Option(metavar="NAME", help="The table's column of texts or images.")]
 LabelColumn = Annotated[str | None, Option(metavar="NAME", help="The table's column of labels.")]
 Device = Annotated[str | None, Option("--device", metavar="NAME", help="cpu, cuda or cuda:N. By default, the best.")]
+Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting.")]
+Out = Annotated[str, Option("--out", metavar="DIR", help="The folder for the results.")]
+DataSet = Annotated[str | None, Option("--data", metavar="DIR", help="Where the data set is. Unset, it is downloaded.")]
+
+
+def _pairs(settings: list[str] | None) -> dict[str, str]:
+    if bare := [setting for setting in settings or () if "=" not in setting]:
+        raise PerdureError(f"--set takes KEY=VALUE, such as gate.tolerance=0.05, not {bare[0]!r}.")
+    return {key.strip(): value.strip() for key, value in (setting.split("=", 1) for setting in settings or ())}
 
 
 def _version(asked: bool) -> None:
@@ -67,7 +77,7 @@ def learn(
     ] = None,
     backbone: Annotated[str | None, Option(metavar="NAME", help="With --new: a timm name or Hugging Face id.")] = None,
     holdout: Annotated[str | None, Option(metavar="DATA", help="More examples to judge the update on.")] = None,
-    settings: Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting.")] = None,
+    settings: Settings = None,
     force: Annotated[bool, Option("--force", help="Accept the update even if the gate refuses it.")] = False,
     skip_bad: SkipBad = False,
     input_column: InputColumn = None,
@@ -76,9 +86,6 @@ def learn(
     as_json: Json = False,
 ) -> None:
     """Learn a batch, unless it harms the old classes."""
-    if bare := [setting for setting in settings or () if "=" not in setting]:
-        raise PerdureError(f"--set takes KEY=VALUE, such as gate.tolerance=0.05, not {bare[0]!r}.")
-    pairs = (setting.split("=", 1) for setting in settings or ())
     result = perdure.learn(
         model,
         data,
@@ -86,7 +93,7 @@ def learn(
         recipe=recipe,
         backbone=backbone,
         holdout=holdout,
-        settings={key.strip(): value.strip() for key, value in pairs},
+        settings=_pairs(settings),
         force=force,
         skip_bad=skip_bad,
         input_column=input_column,
@@ -165,22 +172,73 @@ def classes(model: Model, as_json: Json = False) -> None:
 
 
 @app.command()
-def report(model: Model, out: Annotated[str, Option("-o", "--out", metavar="FILE", help="The HTML file.")]) -> None:
-    """Write the model's history as one HTML file."""
-    answer([plain(f"Wrote {perdure.report(model, out)}.")])
+def run(
+    recipe: Annotated[str, Argument(metavar="RECIPE", help="A name, such as er+weighted, or a TOML file.")],
+    benchmark: Annotated[str, Argument(metavar="BENCHMARK", help="A data set and its cut, such as cifar100-10.")],
+    out: Out,
+    data: DataSet = None,
+    scenario: Annotated[str | None, Option(metavar="class|task|domain", help="By default, class.")] = None,
+    preset: Annotated[str, Option(metavar="reduced|paper", help="Minutes on a CPU, or the full protocol.")] = "reduced",
+    seed: Annotated[int | None, Option(metavar="N", help="By default, 0.")] = None,
+    settings: Settings = None,
+    input_column: InputColumn = None,
+    label_column: LabelColumn = None,
+    device: Device = None,
+    as_json: Json = False,
+) -> None:
+    """Run a recipe on a benchmark and audit it. Repeat it to resume."""
+    result = perdure.run(
+        recipe,
+        benchmark,
+        out,
+        data=data,
+        scenario=cast(Scenario | None, scenario),
+        preset=cast(Preset, preset),
+        seed=seed,
+        settings=_pairs(settings),
+        input_column=input_column,
+        label_column=label_column,
+        device=device,
+    )
+    answer([json.dumps(result.model_dump(mode="json"))] if as_json else show_audits.audit(result))
+
+
+@app.command()
+def grid(
+    file: Annotated[str, Argument(metavar="FILE", help="A TOML file of recipes, settings, seeds and orders.")],
+    out: Out,
+    data: DataSet = None,
+    input_column: InputColumn = None,
+    label_column: LabelColumn = None,
+    device: Device = None,
+    as_json: Json = False,
+) -> None:
+    """Do many runs and compare them. Finished runs are skipped."""
+    result = perdure.grid(file, out, data=data, input_column=input_column, label_column=label_column, device=device)
+    answer([json.dumps(result.model_dump(mode="json"))] if as_json else show_audits.study(result))
 
 
 @app.command()
 def audit(
-    paths: Annotated[list[str], Argument(metavar="PATH...", help="A matrix (.npy, .csv, .json) or logits (.npz).")],
+    paths: Annotated[
+        list[str], Argument(metavar="PATH...", help="A run, a grid, a matrix (.npy, .csv, .json) or logits (.npz).")
+    ],
     as_json: Json = False,
 ) -> None:
-    """Tell what a run learned from what it retained."""
-    results = [(path, perdure.audit(path)) for path in paths]
-    objects = [{"path": path} | result.model_dump(mode="json") for path, result in results]
-    answer(
-        [json.dumps(objects[0] if len(paths) == 1 else {"runs": objects})] if as_json else show_audits.audits(results)
-    )
+    """Tell what runs learned from what they retained, and compare them."""
+    result = perdure.compare(*paths)
+    alone = len(paths) == 1 and result.runs[0].path == str(as_path(paths[0], "PATH"))
+    whole = result.runs[0] if alone else result
+    answer([json.dumps(whole.model_dump(mode="json"))] if as_json else show_audits.study(result))
+
+
+@app.command()
+def report(
+    path: Annotated[str, Argument(metavar="PATH", help="A model, a run, a grid, a matrix or logits.")],
+    out: Annotated[str, Option("-o", "--out", metavar="FILE", help="The HTML file; for runs, also .csv or .tex.")],
+) -> None:
+    """Write a model's history or an experiment's results as one file."""
+    answer([plain(f"Wrote {perdure.report(path, out)}.")])
 
 
 @app.command("list")

@@ -1,7 +1,7 @@
 """Method: what to do with a task, as a plan that the engine runs."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from torch import nn
 
@@ -17,6 +17,12 @@ class Method(nn.Module, ABC):
 
     sections: ClassVar[tuple[type[Section], ...]] = ()
     """The recipe's tables that it reads."""
+    defaults: ClassVar[dict[str, Any]] = {}
+    """Its own values for settings that it shares with other methods."""
+    keeps_inputs = False
+    """Its state holds training inputs, so it is stored where only the owner can read it."""
+    needs_old_data = False
+    """It trains on `Task.everything`, so it runs in experiments alone."""
     frozen = False
     """It never changes the backbone, so features stay valid and an example learned once stays learned."""
 
@@ -25,6 +31,11 @@ class Method(nn.Module, ABC):
         self.recipe = recipe
         self.choices: list[str] = []
         """What it chose from held-out data for the latest task, in words for the user."""
+        self.wrappers = nn.ModuleDict()
+
+    @classmethod
+    def check(cls, recipe: Recipe) -> None:
+        """Raise PerdureError for settings that cannot work together."""
 
     @abstractmethod
     def head(self, width: int) -> Head:
@@ -36,7 +47,17 @@ class Method(nn.Module, ABC):
 
     @abstractmethod
     def plan(self, net: Net, task: Task) -> list[Stage]:
-        """The stages that learn the task, in order."""
+        """The stages that learn the task, in order, each with its own name.
+
+        A resumed task is planned again from the state that it had reached, and must get the same stages.
+        """
+
+    def wrapped_plan(self, net: Net, task: Task) -> list[Stage]:
+        plan = self.plan(net, task)
+        for wrapper in self.wrappers.values():
+            assert isinstance(wrapper, Wrapper)
+            plan = wrapper.edit(plan, self, net, task)
+        return plan
 
     def absorb(self, net: Net, probe: Examples, spent: Examples) -> None:
         """Let the head that is served gain from held-out examples, now that they have judged it.
@@ -44,3 +65,18 @@ class Method(nn.Module, ABC):
         `spent` will not be seen again and may be remembered. `probe` judges later tasks too, so nothing that a later
         task builds on may depend on it.
         """
+
+
+class Wrapper(nn.Module, ABC):
+    """Follows its host's name after a plus sign, and edits the host's plan. Its state is saved with the host's."""
+
+    sections: ClassVar[tuple[type[Section], ...]] = ()
+    hosts: ClassVar[type[Method]]
+    """It fits the methods of this kind."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        super().__init__()
+        self.recipe = recipe
+
+    @abstractmethod
+    def edit(self, plan: list[Stage], host: Any, net: Net, task: Task) -> list[Stage]: ...

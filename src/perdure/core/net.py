@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from perdure import progress
-from perdure.core.task import Examples
+from perdure.core.task import Examples, Task
 from perdure.errors import PerdureError
 from perdure.ops.kernels import PackedLinear, autocast, fast_dtype
 from perdure.settings.spec import Intake, Precision
@@ -29,6 +29,8 @@ class Backbone(nn.Module, ABC):
     pretrained = True
     mixed_precision = True
     """Whether bfloat16 is both safe and faster for this network."""
+    plain_layers = False
+    """Every weight belongs to a linear, convolution or BatchNorm layer that is called once, with a row an input."""
     chunk = 16
     """How many inputs to encode at a time."""
 
@@ -68,6 +70,11 @@ class Net(nn.Module):
     def grow(self, names: Iterable[str]) -> None:
         self.classes = list(dict.fromkeys([*self.classes, *names]))
         self.head.grow(len(self.classes))
+
+    def seen(self, task: Task) -> int:
+        """How many classes have had examples, once the task has. A head may already have outputs for later ones."""
+        names = set(task.classes)
+        return max([task.known, *(place for place, name in enumerate(self.classes, 1) if name in names)])
 
     def can_tune_on(self, held_out: Examples) -> bool:
         """Whether these examples should replace the earlier choice of settings. A few of one class must not."""

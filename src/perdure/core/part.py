@@ -2,23 +2,61 @@
 
 from dataclasses import dataclass, field
 
+import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from perdure.core.net import Net
 from perdure.core.task import Task
+from perdure.ops.augment import augmented
+from perdure.settings.spec import TrainSpec
 
 
 @dataclass
 class Step:
-    """One step of gradient descent, filled in as it goes."""
+    """One step of gradient descent, filled in as it goes. Examples from a memory come last in the batch."""
 
     net: Net
     task: Task
+    train: TrainSpec
+    parts: tuple["Part", ...]
     epoch: int
+    rows: Tensor
+    """Where the batch's own examples are among the stage's."""
+    slots: Tensor
+    """Where its replayed examples are in the memory."""
     inputs: Tensor
     labels: Tensor
+    shares: Tensor
+    """(batch,) each example's coefficient in the loss."""
+    excluded: Tensor | None = None
+    """(batch, classes), true for the classes that an example's cross-entropy leaves out."""
     features: Tensor = field(init=False)
     scores: Tensor = field(init=False)
+    losses: Tensor = field(init=False)
+    """(batch,) each example's own loss."""
+
+    @property
+    def replayed(self) -> slice:
+        return slice(len(self.rows), None)
+
+    @property
+    def contest(self) -> Tensor:
+        """The scores, with -inf for the classes that a given task id rules out."""
+        heads = self.task.heads
+        return self.scores if heads is None else self.scores.masked_fill(heads != heads[self.labels, None], -torch.inf)
+
+    def forward(self) -> Tensor:
+        """Augment the batch, score it, and return the loss that the parts make of it."""
+        self.inputs = augmented(self.inputs, self.train.augment)
+        self.features = self.net.features(self.inputs)
+        self.scores = self.net.head(self.features)
+        scores = self.contest if self.excluded is None else self.contest.masked_fill(self.excluded, -torch.inf)
+        self.losses = F.cross_entropy(scores, self.labels, reduction="none")
+        loss = self.losses @ self.shares
+        for part in self.parts:
+            loss = part.loss(self, loss)
+        return loss
 
 
 class Part(nn.Module):

@@ -6,7 +6,7 @@ from typing import Literal
 
 from perdure.core.net import Net
 from perdure.core.part import Part
-from perdure.core.task import Task
+from perdure.core.task import Examples, Task
 from perdure.settings.spec import TrainSpec
 
 Phase = Literal["prepare", "learn", "refine", "consolidate"]
@@ -21,6 +21,11 @@ class Fit:
     phase: Phase
     train: TrainSpec
     parts: tuple[Part, ...] = ()
+    examples: Examples | None = None
+    """Others to train on instead."""
+    rehearsed: int = 0
+    """So many slots of a memory are shuffled in with the examples. A part fetches each step's."""
+    head_only: bool = False
 
 
 @dataclass(frozen=True)

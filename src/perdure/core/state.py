@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 import safetensors.torch
+import torch
 from torch import Tensor, nn
 
 from perdure.errors import PerdureError, listing
@@ -37,3 +38,25 @@ def restore(module: nn.Module, tensors: Mapping[str, Tensor]) -> None:
         owner, _, attribute = name.rpartition(".")
         # Tied weights stay tied.
         setattr(module.get_submodule(owner), attribute, replacements.setdefault(id(slot), tensor))
+
+
+def pack(module: nn.Module) -> Tensor:
+    """A module's whole state as one tensor of bytes, which a method can keep as a buffer."""
+    return as_tensor(dump(module))
+
+
+def unpack(module: nn.Module, packed: Tensor) -> None:
+    restore(module, load(as_bytes(packed)))
+
+
+def load(content: bytes) -> dict[str, Tensor]:
+    """Freshly allocated tensors, since how one is aligned can change the rounding of what is computed from it."""
+    return {name: tensor.clone() for name, tensor in safetensors.torch.load(content).items()}
+
+
+def as_tensor(content: bytes) -> Tensor:
+    return torch.frombuffer(bytearray(content), dtype=torch.uint8)
+
+
+def as_bytes(tensor: Tensor) -> bytes:
+    return tensor.cpu().numpy().tobytes()

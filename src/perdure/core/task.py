@@ -3,7 +3,12 @@
 from dataclasses import dataclass
 from typing import Protocol
 
+import torch
 from torch import Tensor
+from torch.nn import functional as F
+
+PAD = -1
+"""Fills out the rows of a batch of texts."""
 
 
 class Inputs(Protocol):
@@ -12,6 +17,13 @@ class Inputs(Protocol):
     def __len__(self) -> int: ...
 
     def __getitem__(self, rows: Tensor, /) -> Tensor: ...
+
+
+def stacked(*batches: Tensor) -> Tensor:
+    """Batches of inputs as one. Those of texts may differ in length."""
+    filled = [batch for batch in batches if len(batch)] or batches[:1]
+    longest = max(batch.shape[-1] for batch in filled)
+    return torch.cat([F.pad(x, (0, longest - x.shape[-1]), value=PAD) if x.shape[-1] < longest else x for x in filled])
 
 
 @dataclass(frozen=True)
@@ -58,3 +70,7 @@ class Task:
     """Examples of old and new classes that nothing trains on. Settings are chosen on them. There may be none."""
     known: int = 0
     """How many classes were learned before. They are the net's first."""
+    heads: Tensor | None = None
+    """Where the task id is given: for each of the net's classes, its task. Only classes of one task then compete."""
+    everything: Examples | None = None
+    """The training examples of this task and all earlier ones. Only an experiment still has them."""

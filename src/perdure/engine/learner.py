@@ -1,6 +1,7 @@
 """A net and its method: made from a recipe, or opened from a stored version."""
 
 from dataclasses import dataclass
+from importlib.metadata import version as installed
 from typing import Any
 
 import safetensors.torch
@@ -15,10 +16,17 @@ from perdure.errors import PerdureError
 from perdure.methods import registry
 from perdure.nets import backbones
 from perdure.settings.recipe import Recipe
-from perdure.settings.spec import General, Kind
+from perdure.settings.spec import General, Kind, TrainSpec
 from perdure.store.records import Version
 from perdure.store.store import Store
 from perdure.store.writer import Writer
+
+LIBRARIES = ("perdure", "torch", "timm", "transformers", "tokenizers", "pillow", "numpy", "safetensors")
+
+
+def libraries() -> dict[str, str]:
+    """The versions that are stored with whatever was computed."""
+    return {name: installed(name) for name in LIBRARIES}
 
 
 @dataclass(frozen=True)
@@ -36,10 +44,12 @@ class Learner:
         general = recipe[General]
         if general.image_size and kind != "image":
             raise PerdureError(f"The setting image_size applies to images, and the data is {kind}s.")
+        if TrainSpec in recipe and recipe[TrainSpec].augment != "none" and kind != "image":
+            raise PerdureError(f"The setting train.augment applies to images, and the data is {kind}s.")
         with stream(general.seed, "create"):
             choice = str(general.backbone) if module is None else module
             description, backbone = backbones.create(choice, kind, size or general.image_size)
-            method = registry.find(general.method)(recipe)
+            method = registry.build(recipe)
             net = Net(backbone, method.head(backbone.width), precision=general.precision)
         return Learner(net.to(device).eval(), method.to(device), description)
 
@@ -51,7 +61,7 @@ class Learner:
         general = recipe[General]
         with stream(general.seed, "open"):
             backbone = backbones.rebuild(version.backbone, _tensors(store, version.files.backbone), module)
-            method = registry.find(general.method)(recipe)
+            method = registry.build(recipe)
             net = Net(backbone, method.head(backbone.width), version.classes, general.precision)
         head = _tensors(store, version.files.head)
         for name in dict(net.named_buffers(recurse=False)):
@@ -69,7 +79,7 @@ class Learner:
         return {
             "backbone": unchanged or writer.put(dump(self.net.backbone)),
             "head": writer.put(dump(self.net.head, **dict(self.net.named_buffers(recurse=False)))),
-            "method": writer.put(dump(self.method)),
+            "method": writer.put(dump(self.method), private=self.method.keeps_inputs),
         }
 
 

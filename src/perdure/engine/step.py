@@ -1,5 +1,8 @@
 """One step of continual learning: run a method's plan for a task."""
 
+from collections.abc import Callable
+from itertools import dropwhile
+
 import torch
 from torch import Tensor
 
@@ -13,18 +16,23 @@ from perdure.errors import PerdureError
 from perdure.ops.calibration import calibrate
 from perdure.settings.spec import General
 
+Trainer = Callable[[Fit, Net, Task, int], None]
 UNTESTED_DOUBT = 0.25
 """With nothing held out, training examples set the temperature, and are given about 75% instead of certainty."""
 
 
-def step(method: Method, net: Net, task: Task) -> Tensor:
-    """Learn the task and calibrate the net. Returns its (examples, classes) scores on the held-out examples."""
+def step(method: Method, net: Net, task: Task, train: Trainer = fit, resume_at: str | None = None) -> Tensor:
+    """Learn the task and calibrate the net. Returns its (examples, classes) scores on the held-out examples.
+
+    With `resume_at`, the method and the net are as they were inside the stage of that name.
+    """
     seed = method.recipe[General].seed
-    with stream(seed, task.index, "grow"):
-        method.grow(net, task)
-    for stage in method.plan(net, task):
+    if resume_at is None:
+        with stream(seed, task.index, "grow"):
+            method.grow(net, task)
+    for stage in dropwhile(lambda stage: resume_at not in (None, stage.name), method.wrapped_plan(net, task)):
         if isinstance(stage, Fit):
-            fit(stage, net, task, seed)
+            train(stage, net, task, seed)
         else:
             with stream(seed, task.index, stage.name):
                 stage.action(net, task)

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from perdure.core.net import Backbone
 from perdure.core.state import restore
 from perdure.errors import PerdureError, listing
-from perdure.nets import custom, hub, small, text, vision
+from perdure.nets import custom, hub, scratch, small, text, vision
 from perdure.settings.spec import Intake, Kind, Spec
 
 DEFAULTS: dict[Kind, str] = {
@@ -22,6 +22,7 @@ DEFAULTS: dict[Kind, str] = {
     "vector": "identity",
 }
 SMALL: dict[str, Kind] = {"small-cnn": "image", "ngrams": "text", "identity": "vector", "small-mlp": "vector"}
+SMALL |= dict.fromkeys(scratch.NETWORKS, "image")
 FAMILIES: dict[str, tuple[type[Spec], Any]] = {
     "vit": (vision.VitSpec, vision.Vit),
     "timm": (vision.TimmSpec, vision.Timm),
@@ -32,6 +33,7 @@ FAMILIES: dict[str, tuple[type[Spec], Any]] = {
     "ngrams": (small.SmallSpec, small.Ngrams),
     "identity": (small.SmallSpec, small.Identity),
     "small-mlp": (small.SmallSpec, small.SmallMlp),
+    **dict.fromkeys(scratch.NETWORKS, (scratch.ScratchSpec, scratch.Scratch)),
 }
 MOST_CHARACTERS = 20_000
 SMALLEST_SIZE = 2
@@ -49,8 +51,9 @@ def create(backbone: str | nn.Module, kind: Kind, size: int | None) -> tuple[dic
     if name in SMALL:
         if SMALL[name] != kind:
             raise PerdureError(f"The backbone {name!r} takes {SMALL[name]}s, and the data is {kind}s.")
-        description = {"family": name, "size": size or (MOST_CHARACTERS if kind == "text" else 16)}
-        return description, FAMILIES[name][1](small.SmallSpec.model_validate(description))
+        usual = MOST_CHARACTERS if kind == "text" else 32 if name in scratch.NETWORKS else 16
+        description, (spec_type, backbone_type) = {"family": name, "size": size or usual}, FAMILIES[name]
+        return description, backbone_type(spec_type.model_validate(description))
     try:
         spec, weights = _pretrained(name, kind, size)
         description = spec.model_dump(mode="json")

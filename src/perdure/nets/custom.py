@@ -12,9 +12,10 @@ import torch
 from torch import Tensor, nn
 
 from perdure.core.net import Backbone
+from perdure.core.task import PAD
 from perdure.errors import PerdureError, listing
 from perdure.nets.small import VectorBackbone
-from perdure.nets.text import PAD, padded
+from perdure.nets.text import padded
 from perdure.nets.vision import ImageBackbone, Pixels
 from perdure.settings.spec import Intake, Spec
 

@@ -95,3 +95,23 @@ class Blend(Head):
 
     def forward(self, features: Tensor) -> Tensor:
         return reduce(torch.add, (weight * self.options[name](features) for name, weight in self.active.items()))
+
+
+class NearestMean(Head):
+    """Trains as a linear layer. Once it has means, it scores by the cosine with each, times `SCALE`."""
+
+    SCALE = 10.0
+    means: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.linear = Linear(width)
+        self.register_buffer("means", torch.zeros(0, width))
+
+    def grow(self, classes: int) -> None:
+        """The means are about to go stale, so they are dropped."""
+        self.linear.grow(classes)
+        self.means = self.means[:0]
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.SCALE * F.normalize(features) @ self.means.T if len(self.means) else self.linear(features)

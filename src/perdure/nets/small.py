@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from perdure.core.net import Backbone
-from perdure.nets.text import PAD, padded
+from perdure.core.task import PAD
+from perdure.nets.text import padded
 from perdure.nets.vision import ImageBackbone, Pixels
 from perdure.settings.spec import Intake, Spec
 
@@ -97,6 +98,8 @@ class Identity(VectorBackbone):
 
 class SmallMlp(VectorBackbone):
     """Two hidden layers of 256 units."""
+
+    plain_layers = True
 
     def __init__(self, spec: SmallSpec) -> None:
         super().__init__(spec.size, 256)

@@ -13,11 +13,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from perdure.core.net import Backbone
+from perdure.core.task import PAD
 from perdure.errors import PerdureError
 from perdure.nets.transformer import MOST_BLOCKS, Block, BlockSpec, sequences
 from perdure.settings.spec import Intake, Spec
 
-PAD = -1
 TOKENS_AT_ONCE = 2048
 CHARACTERS_PER_TOKEN = 32
 """Far above any language's average, so cutting a text to this many characters a token changes no result."""

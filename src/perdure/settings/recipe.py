@@ -28,11 +28,14 @@ class Recipe:
         self.fields: dict[str, FieldInfo] = {
             _key(kind, name): field for kind in self._types for name, field in kind.model_fields.items()
         }
-        given = {self._full_key(key): value for key, value in values.items()}
+        given = {self.full_key(key): value for key, value in values.items()}
         self._sections = {kind: _validated(kind, given) for kind in self._types}
 
     def __getitem__(self, kind: type[S]) -> S:
         return cast(S, self._sections[kind])
+
+    def __contains__(self, kind: type[Section]) -> bool:
+        return kind in self._sections
 
     def values(self) -> dict[str, Any]:
         return {
@@ -47,7 +50,7 @@ class Recipe:
     def changed(self, overrides: Values) -> "Recipe":
         """The recipe for an update of a model that exists."""
         before = self.values()
-        recipe = Recipe(self._types[len(SHARED) :], before | {self._full_key(k): v for k, v in overrides.items()})
+        recipe = Recipe(self._types[len(SHARED) :], before | {self.full_key(k): v for k, v in overrides.items()})
         for key, value in recipe.values().items():
             if value != before[key] and self.is_fixed(key):
                 raise PerdureError(
@@ -56,7 +59,7 @@ class Recipe:
                 )
         return recipe
 
-    def _full_key(self, key: str) -> str:
+    def full_key(self, key: str) -> str:
         if key in self.fields:
             return key
         matches = [full for full in self.fields if full.endswith(f".{key}")]
@@ -74,14 +77,18 @@ def read(recipe: str | os.PathLike[str]) -> dict[str, Any]:
     path = Path(recipe)
     if isinstance(recipe, str) and path.suffix.lower() != ".toml" and path.name == recipe:
         return {"method": recipe}
-    with explained(f"read the recipe {path}", "Check the path."):
+    return dict(flattened(read_toml(path, "recipe")))
+
+
+def read_toml(path: Path, what: str) -> dict[str, Any]:
+    with explained(f"read the {what} {path}", "Check the path."):
         content = path.read_bytes()
     try:
-        return dict(flattened(tomllib.loads(content.decode("utf-8-sig"))))
+        return tomllib.loads(content.decode("utf-8-sig"))
     except UnicodeDecodeError as error:
-        raise PerdureError(f"The recipe {path} is not UTF-8, which TOML requires. Save it as UTF-8.") from error
+        raise PerdureError(f"The {what} {path} is not UTF-8, which TOML requires. Save it as UTF-8.") from error
     except tomllib.TOMLDecodeError as error:
-        raise PerdureError(f"The recipe {path} is not valid TOML: {error}.") from error
+        raise PerdureError(f"The {what} {path} is not valid TOML: {error}.") from error
 
 
 def flattened(table: Values, prefix: str = "") -> Iterator[tuple[str, Any]]:

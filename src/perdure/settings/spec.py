@@ -1,11 +1,12 @@
 """The base of every group of settings, and the groups that recipes share."""
 
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 Kind = Literal["image", "text", "vector"]
 Precision = Literal["auto", "float32"]
+Augmentation = Literal["none", "crop-flip", "crop-flip-brightness", "resized-crop"]
 FIXED: dict[str, Any] = {"fixed": True}
 """Marks a setting that shapes stored state, so that it can only be chosen when a model is created."""
 
@@ -80,21 +81,33 @@ class ProbeSpec(Section):
     )
 
 
+def _numbers(value: Any) -> Any:
+    """A command line gives a list as text."""
+    return value.strip("[]").replace(",", " ").split() if isinstance(value, str) else value
+
+
 class TrainSpec(Section):
     """How a stage of gradient descent runs."""
 
     section = "train"
     epochs: int = Field(default=5, ge=1, description="Passes over the batch.")
     batch_size: int = Field(default=32, ge=1, description="Examples in a step.")
-    optimiser: Literal["adamw", "sgd"] = Field(default="adamw", description="The update rule.")
+    optimiser: Literal["adamw", "adam", "sgd"] = Field(default="adamw", description="The update rule.")
     lr: float | None = Field(
-        default=None,
-        gt=0,
-        description="The backbone's learning rate; unset, 3e-5 if it is pretrained and head_lr if not.",
+        default=None, gt=0, description="The backbone's learning rate; unset, 3e-5 if it is pretrained and 3e-3 if not."
     )
-    head_lr: float = Field(default=3e-3, gt=0, description="The head's learning rate.")
+    head_lr: float | None = Field(
+        default=None, gt=0, description="The head's learning rate; unset, 3e-3 on a pretrained backbone and lr if not."
+    )
     momentum: float = Field(default=0.9, ge=0, lt=1, description="SGD's momentum.")
     weight_decay: float = Field(default=0.0, ge=0, description="Weight decay.")
-    schedule: Literal["cosine", "constant"] = Field(
+    schedule: Literal["cosine", "constant", "milestones"] = Field(
         default="cosine", description="How the rates change over the steps."
+    )
+    milestones: Annotated[tuple[Annotated[float, Field(gt=0, lt=1)], ...], BeforeValidator(_numbers)] = Field(
+        default=(0.7, 0.9), description="With that schedule, the shares of the epochs after which the rates drop."
+    )
+    drop: float = Field(default=0.2, gt=0, le=1, description="The factor by which they drop.")
+    augment: Augmentation = Field(
+        default="none", description="none, crop-flip, crop-flip-brightness or resized-crop. For images."
     )

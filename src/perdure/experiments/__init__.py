@@ -1,0 +1,1 @@
+"""Experiments: the engine's step in a loop over a benchmark's tasks, and grids of such runs."""

@@ -1,0 +1,75 @@
+"""An experiment's tasks as the engine takes them, and the measurements that are made between them."""
+
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from perdure.auditing.logits import chance, measures
+from perdure.auditing.runs import Epoch
+from perdure.core.task import Examples, Inputs, Task
+from perdure.engine.learner import Learner
+from perdure.experiments.experiment import Experiment
+from perdure.scenarios.curriculum import Portion
+from perdure.scenarios.inputs import Permuted
+
+
+class Course:
+    def __init__(self, experiment: Experiment, learner: Learner, inputs: Inputs) -> None:
+        self.curriculum, self.setup = experiment.curriculum, experiment.setup
+        self.net, self.frozen = learner.net, learner.method.frozen
+        self.inputs = Permuted(inputs, self.setup.tasks, self.setup.order) if experiment.benchmark.permuted else inputs
+
+    def task(self, index: int) -> Task:
+        curriculum, train = self.curriculum, self.curriculum.train
+        owners = torch.tensor(curriculum.class_tasks, device=self.net.device)
+        outputs = max(len(self.net.classes), int((owners <= index).sum()))
+        return Task(
+            index,
+            curriculum.classes_of(index),
+            self._examples(train.where(train.tasks == index)),
+            self._held_out.take(_places(curriculum.held_out.tasks <= index)),
+            known=int((owners < index).sum()),
+            heads=owners[:outputs] if self.setup.scenario == "task" else None,
+            everything=self._examples(train.where(train.tasks <= index)),
+        )
+
+    def logits(self, task: int | None = None) -> np.ndarray:
+        """For the scored examples, or one task's. A class with no output yet, and each of its examples, has -inf."""
+        scored, outputs = self.curriculum.scored, len(self.net.classes)
+        rows = np.flatnonzero(scored.tasks >= 0 if task is None else scored.tasks == task)
+        logits = np.full((len(rows), len(self.setup.classes)), -np.inf, np.float32)
+        if (answerable := scored.labels[rows] < outputs).any():
+            scores = self.net.scores(self._scored.take(torch.from_numpy(rows[answerable])))
+            # A solved head's scores have no scale of their own.
+            logits[answerable, :outputs] = (scores / self.net.temperature.cpu() if self.frozen else scores).numpy()
+        return logits
+
+    def watch(self, task: Task, stage: str, epoch: int) -> list[Epoch]:
+        watched, seen = self.curriculum.watched, self.net.seen(task)
+        watched = watched.where(watched.tasks <= task.index)
+        if not len(watched.rows):
+            return []
+        each = measures(self.net.scores(self._examples(watched))[:, :seen].numpy(), watched.labels)
+        means = {name: np.bincount(watched.tasks, values) / np.bincount(watched.tasks) for name, values in each.items()}
+        by_task = [{name: round(values[index], 4) for name, values in means.items()} for index in range(task.index + 1)]
+        return [Epoch(task=task.index, stage=stage, epoch=epoch, by_task=by_task, chance=chance(seen))]
+
+    @cached_property
+    def _scored(self) -> Examples:
+        return self._reused(self.curriculum.scored)
+
+    @cached_property
+    def _held_out(self) -> Examples:
+        return self._reused(self.curriculum.held_out)
+
+    def _reused(self, portion: Portion) -> Examples:
+        examples = self._examples(portion)
+        return Examples(self.net.all_features(examples), examples.labels, encoded=True) if self.frozen else examples
+
+    def _examples(self, portion: Portion) -> Examples:
+        return Examples.at(self.inputs, torch.from_numpy(portion.rows), torch.from_numpy(portion.labels))
+
+
+def _places(chosen: np.ndarray) -> torch.Tensor:
+    return torch.from_numpy(np.flatnonzero(chosen))

@@ -1,0 +1,156 @@
+"""A run: the engine's step for each task in turn, measured, and able to go on after a kill."""
+
+import hashlib
+import json
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+
+from perdure import progress
+from perdure.auditing.logits import Logits, accuracy
+from perdure.auditing.runs import Cost, Epoch
+from perdure.core.net import Net
+from perdure.core.stage import Fit
+from perdure.core.state import dump
+from perdure.core.task import Task
+from perdure.engine.fit import Pause, epochs
+from perdure.engine.learner import Learner
+from perdure.engine.step import step
+from perdure.experiments import checkpoint
+from perdure.experiments.checkpoint import Optimiser, Position
+from perdure.experiments.course import Course
+from perdure.experiments.experiment import Experiment
+from perdure.experiments.folders import claimed
+from perdure.experiments.meter import Meter
+from perdure.experiments.publishing import publish
+from perdure.files import atomic
+from perdure.scenarios.spec import BenchmarkSpec
+from perdure.store.runs import CHECKPOINT, MODEL, RunFolder, TaskRecord
+
+SECONDS_BETWEEN_CHECKPOINTS = 10.0
+
+
+def conduct(
+    experiment: Experiment, out: Path, device: torch.device, module: nn.Module | None = None, shared: Path | None = None
+) -> None:
+    """Finish the run in `out`. Runs that name the same `shared` folder train a first task that they share once."""
+    learner = Learner.create(experiment.recipe, experiment.pool.kind, None, module, device)
+    with claimed(out, experiment.setup) as folder:
+        if not (out / MODEL).exists():
+            with experiment.pool.opened(learner.net.backbone, device, out) as inputs:
+                _Run(experiment, learner, Course(experiment, learner, inputs), folder, shared).finish()
+        (out / CHECKPOINT).unlink(missing_ok=True)
+
+
+class _Run:
+    def __init__(
+        self, experiment: Experiment, learner: Learner, course: Course, folder: RunFolder, shared: Path | None
+    ) -> None:
+        self.experiment, self.learner, self.course, self.folder, self.shared = (
+            experiment,
+            learner,
+            course,
+            folder,
+            shared,
+        )
+        self.net, self.method = learner.net, learner.method
+        self.state = nn.ModuleDict({"net": self.net, "method": self.method})
+        self.start, self.optimiser = Position(), Optimiser()
+        self.epochs: list[Epoch] = []
+        self.meter, self.saved_at = Meter(self.net.device), time.monotonic()
+
+    def finish(self) -> None:
+        setup, scored = self.experiment.setup, self.experiment.curriculum.scored
+        if (path := self.folder.path / CHECKPOINT).exists():
+            self.start, self.optimiser = checkpoint.load(path, self.state)
+            self.net.classes = list(self.start.classes)
+            progress.note(f"Resuming at task {self.start.task + 1} of {setup.tasks}, epoch {self.start.epoch + 1}.")
+        else:
+            if self.experiment.recipe[BenchmarkSpec].all_outputs:
+                self.net.grow(setup.classes)
+            self.folder.write_array("examples", np.stack([scored.labels, scored.tasks]))
+            self.folder.write_array("untrained", self.course.logits())
+        for index in range(self.start.task, setup.tasks):
+            logits = self._learn(self.course.task(index))
+            self.start = Position(task=index + 1, classes=tuple(self.net.classes))
+            if index + 1 < setup.tasks:
+                self._save(self.start, {})
+        publish(self.folder.path / MODEL, self.learner, self.experiment, logits)
+
+    def _learn(self, task: Task) -> np.ndarray:
+        self.meter, self.epochs = (
+            Meter(self.net.device, self.start.seconds, self.start.peak_bytes),
+            [*self.start.epochs],
+        )
+        step(self.method, self.net, task, self._train, self.start.stage)
+        self.method.absorb(self.net, task.held_out, task.held_out.take(torch.arange(0)))
+        stored = sum(tensor.nbytes for tensor in self.state.state_dict().values())
+        cost = Cost(seconds=self.meter.seconds, peak_bytes=self.meter.peak_bytes or None, stored_bytes=stored)
+        logits = self.course.logits()
+        self.folder.write_task(task.index, logits, TaskRecord(cost=cost, epochs=tuple(self.epochs)))
+        self._tell(task.index, logits, cost)
+        return logits
+
+    def _train(self, stage: Fit, net: Net, task: Task, seed: int) -> None:
+        resumed = Pause(self.start.epoch, self.optimiser) if stage.name == self.start.stage else None
+        cached = None if resumed else self._shared_file(stage, task)
+        if cached and cached.exists():
+            position, _ = checkpoint.load(cached, net)
+            self.epochs += position.epochs
+            self.meter.credit(position.seconds)
+            return
+        before, watched = self.meter.seconds, len(self.epochs)
+        for pause in epochs(stage, net, task, seed, resumed):
+            with self.meter.paused() as seconds:
+                self.epochs += self.course.watch(task, stage.name, pause.epochs)
+                if pause.epochs == 1 and stage.phase == "learn" and task.index:
+                    self.folder.write_array(f"{task.index}-first-epoch", self.course.logits(task.index))
+                position = Position(
+                    task=task.index,
+                    stage=stage.name,
+                    epoch=pause.epochs,
+                    classes=tuple(net.classes),
+                    seconds=seconds,
+                    peak_bytes=self.meter.peak_bytes,
+                    epochs=tuple(self.epochs),
+                )
+                self._save(position, pause.optimiser)
+        if cached:
+            with self.meter.paused() as seconds:
+                atomic.make_folder(cached.parent)
+                checkpoint.save(
+                    cached, net, Position(seconds=seconds - before, epochs=tuple(self.epochs[watched:])), {}
+                )
+
+    def _shared_file(self, stage: Fit, task: Task) -> Path | None:
+        """A first task's stage with no parts depends on nothing but the net, the data and these settings."""
+        if not self.shared or task.index or stage.parts or stage.examples is not None or stage.rehearsed:
+            return None
+        setup, settings = self.experiment.setup, self.experiment.setup.settings
+        cause = [
+            setup.model_dump(exclude={"method", "preset", "settings"}),
+            {
+                key: settings[key]
+                for key in settings
+                if key.startswith(("benchmark.", "backbone", "image", "precision"))
+            },
+            (stage.name, stage.head_only, stage.train.model_dump(), self.net.device.type),
+        ]
+        return self.shared / f"{hashlib.sha256(json.dumps(cause).encode() + dump(self.net)).hexdigest()}.safetensors"
+
+    def _save(self, position: Position, optimiser: Optimiser) -> None:
+        if time.monotonic() - self.saved_at >= SECONDS_BETWEEN_CHECKPOINTS:
+            checkpoint.save(self.folder.path / CHECKPOINT, self.state, position, optimiser)
+            self.saved_at = time.monotonic()
+
+    def _tell(self, index: int, logits: np.ndarray, cost: Cost) -> None:
+        setup, scored = self.experiment.setup, self.experiment.curriculum.scored
+        run, hits = Logits([logits], scored.labels, np.array(setup.class_tasks), scored.tasks), 0.0
+        for task in range(index + 1):
+            rows = scored.tasks == task
+            hits += rows.sum() * accuracy(logits[rows], scored.labels[rows], run.competing(setup.space, index, task))
+        share = hits / (scored.tasks <= index).sum()
+        progress.note(f"Task {index + 1} of {setup.tasks}: {share:.1%} on the tasks so far, {cost.seconds:.1f} s.")

@@ -1,0 +1,132 @@
+"""The one replay memory. It holds inputs as they came, and each draw is augmented afresh."""
+
+from typing import Literal
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from perdure.core.net import Net
+from perdure.core.part import Step
+from perdure.core.task import Examples, Task, stacked
+from perdure.ops.herding import herd
+from perdure.settings.spec import FIXED, Section
+
+
+class MemorySpec(Section):
+    section = "memory"
+    size: int = Field(default=500, ge=1, description="How many examples are kept.", json_schema_extra=FIXED)
+    per_class: int | None = Field(
+        default=None,
+        ge=1,
+        description="Keep so many of each class instead. For balanced and herding.",
+        json_schema_extra=FIXED,
+    )
+    fill: Literal["reservoir", "stream", "balanced", "herding"] = Field(
+        default="reservoir",
+        description="reservoir: a uniform sample, taken after each task. stream: the same, taken during training. "
+        "balanced: equally many of each class, at random. herding: those closest to the class's mean feature.",
+        json_schema_extra=FIXED,
+    )
+
+
+class Memory(nn.Module):
+    inputs: Tensor
+    labels: Tensor
+    logits: Tensor
+    """(slots, classes) scores from when each example entered. NaN where there was no such class, or none were kept."""
+    places: Tensor
+    """For a fill by class: how far down its batch's picks each example came, as a share of that batch."""
+    offered: Tensor
+    class_odds: Tensor
+    """The chance that a draw is of each class. Empty for uniform draws."""
+
+    def __init__(self, spec: MemorySpec, keeps_logits: bool = False) -> None:
+        super().__init__()
+        self.spec, self.keeps_logits = spec, keeps_logits
+        for name in ("inputs", "places", "class_odds"):
+            self.register_buffer(name, torch.empty(0))
+        self.register_buffer("labels", torch.empty(0, dtype=torch.long))
+        self.register_buffer("logits", torch.empty(0, 0))
+        self.register_buffer("offered", torch.zeros((), dtype=torch.long))
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def examples(self) -> Examples:
+        return Examples(self.inputs, self.labels.cpu())
+
+    def favour(self, class_odds: Tensor) -> None:
+        self.class_odds = class_odds.to(self.labels.device)
+
+    def draw(self, count: int) -> Tensor:
+        """Slots: all different if the draw is uniform, and with replacement if some classes are favoured."""
+        if not len(self.class_odds):
+            return torch.randperm(len(self))[:count]
+        odds = self.class_odds[self.labels] / self.labels.bincount()[self.labels]
+        return odds.multinomial(min(count, len(self)), replacement=True).cpu()
+
+    def join(self, step: Step, slots: Tensor, share: float) -> None:
+        """Add these slots' examples to the step's batch, each with this share of the loss."""
+        step.slots = torch.cat([step.slots, slots])
+        step.inputs = stacked(step.inputs, self.inputs[slots])
+        step.labels = torch.cat([step.labels, self.labels[slots]])
+        step.shares = F.pad(step.shares, (0, len(slots)), value=share)
+
+    def offer(self, examples: Examples, net: Net, scores: Tensor | None = None) -> None:
+        """Reservoir sampling: every example ever offered is equally likely to be held."""
+        numbers = int(self.offered) + torch.arange(len(examples))
+        self.offered += len(examples)
+        lucky = (torch.rand(len(examples), dtype=torch.float64) * (numbers + 1)).long()
+        slots = torch.where(numbers < self.spec.size, numbers, lucky)
+        rows = (slots < self.spec.size).nonzero()[:, 0]
+        # Of two examples for one slot, the later stays.
+        if winners := dict(zip(slots[rows].tolist(), rows.tolist(), strict=True)):
+            slots, rows = torch.tensor(sorted(winners.items())).T
+            self._put(slots, examples.take(rows), net, None if scores is None else scores[rows])
+
+    def fill(self, net: Net, task: Task) -> None:
+        """Take in a task that has been learned."""
+        if self.spec.fill == "reservoir":
+            self.offer(task.train, net)
+        elif self.spec.fill != "stream" and len(task.train):
+            self._fill_by_class(net, task.train, self.spec.per_class or max(1, self.spec.size // net.seen(task)))
+
+    def _fill_by_class(self, net: Net, examples: Examples, quota: int) -> None:
+        features = net.all_features(examples) if self.spec.fill == "herding" else None
+        picks, places = [], [self.places.cpu()]
+        for label in examples.labels.unique():
+            rows = (examples.labels == label).nonzero()[:, 0]
+            picks.append(rows[torch.randperm(len(rows))[:quota] if features is None else herd(features[rows], quota)])
+            # A class that comes back then keeps each batch's first picks, in proportion to the batches' sizes.
+            places.append((torch.arange(len(picks[-1])) + 0.5) / len(rows))
+        rows = torch.cat(picks)
+        self._put(len(self) + torch.arange(len(rows)), examples.take(rows), net)
+        self.places = torch.cat(places).to(self.labels.device)
+        order = self.places.argsort(stable=True)
+        order = order[self.labels[order].argsort(stable=True)]
+        ranks = torch.arange(len(self), device=order.device) - torch.searchsorted(
+            self.labels[order], self.labels[order]
+        )
+        for name in ("inputs", "labels", "logits", "places"):
+            setattr(self, name, getattr(self, name)[order[ranks < quota]])
+
+    def _put(self, slots: Tensor, examples: Examples, net: Net, scores: Tensor | None = None) -> None:
+        """Fill these slots, which are in rising order and may run on past the last."""
+        if not self.keeps_logits:
+            scores = torch.empty(len(slots), 0)
+        elif scores is None:
+            scores = net.scores(examples)
+        inputs = examples.inputs[torch.arange(len(slots))].to(net.device)
+        held, added = len(self), int((slots >= len(self)).sum())
+        if added or self.inputs.shape[1:] != inputs.shape[1:]:
+            both = stacked(self.inputs, inputs)
+            self.inputs, inputs = both[: held + added].clone(memory_format=torch.contiguous_format), both[held:]
+            self.labels = F.pad(self.labels, (0, added))
+        if added or scores.shape[1] > self.logits.shape[1]:
+            logits = self.logits.new_full((held + added, scores.shape[1]), torch.nan)
+            logits[:held, : self.logits.shape[1]] = self.logits
+            self.logits = logits
+        self.inputs[slots], self.labels[slots] = inputs, examples.labels.to(net.device)
+        self.logits[slots] = scores.to(net.device)

@@ -1,0 +1,1 @@
+"""Benchmarks: a data set, its cut into tasks, and the settings that go with it."""

@@ -1,0 +1,30 @@
+"""The settings that a recipe has on a published data set, from presets.toml."""
+
+import tomllib
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+from perdure.auditing.runs import Preset
+from perdure.scenarios.spec import Benchmark
+from perdure.settings.recipe import flattened
+
+
+@cache
+def _tables() -> list[dict[str, Any]]:
+    return tomllib.loads((files("perdure.scenarios") / "presets.toml").read_text(encoding="utf-8"))["layer"]
+
+
+def values(preset: Preset, method: str, frozen: bool, benchmark: Benchmark) -> dict[str, Any]:
+    """The settings of every layer whose conditions all hold. A later layer overrides an earlier one."""
+    cut = "permuted" if benchmark.permuted else "large-first" if benchmark.first else "equal"
+    if benchmark.steps is None:
+        cut = "own"
+    facts = {"preset": preset, "method": method, "frozen": frozen, "dataset": benchmark.dataset, "cut": cut}
+    found: dict[str, Any] = {}
+    for layer in _tables():
+        if all(
+            facts[fact] in (wanted if isinstance(wanted, list) else [wanted]) for fact, wanted in layer["if"].items()
+        ):
+            found |= flattened({key: value for key, value in layer.items() if key != "if"})
+    return found
