@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
 import torch
-from api.journeys import snapshot, teach, vectors
+from api.journeys import TEXTS, run, snapshot, table, teach, vectors
+from auditing.planted import crowd, points
 
 import perdure
+from perdure.store.store import Store
 
 
 @pytest.fixture
@@ -46,3 +48,46 @@ def test_an_open_model_stays_at_its_version(model):
     opened = perdure.load(model)
     teach(model, "d")
     assert opened.evaluate(*vectors("ad", seed=9)).unknown_classes == ["d"]
+
+
+def test_a_class_s_confidence_is_what_predict_gives_it(tmp_path):
+    crowd(tmp_path / "m", "a", "near")
+    inputs, labels = points({"a": 0}, each=150, seed=9)
+    given = [dict(answer.top)["a"] for answer in perdure.predict(tmp_path / "m", inputs, top=6)]
+    result = perdure.evaluate(tmp_path / "m", inputs, labels)
+    assert result.per_class["a"].metrics["ctl"] == result.metrics["ctl"] == pytest.approx(np.mean(given), abs=1e-4)
+    assert result.chance["ctl"] == pytest.approx(1 / 6)
+
+
+def test_evaluate_names_the_class_that_slipped_since_the_parent(tmp_path):
+    crowd(tmp_path / "m", "a", "near")
+    inputs, labels = points({"a": 0, "b": 1, "c": 2, "near": 5, "stranger": 6}, seed=9)
+    result = perdure.evaluate(tmp_path / "m", inputs, labels)
+    (slip,) = result.slipping
+    assert (result.compared_with, slip.name, slip.rival, slip.n) == (1, "a", "near", 60)
+    perdure.rollback(tmp_path / "m")
+    parent = perdure.evaluate(tmp_path / "m", inputs, labels)
+    assert (parent.compared_with, parent.slipping) == (None, [])
+    assert (slip.before, slip.after) == pytest.approx([x.per_class["a"].metrics["ctl"] for x in (parent, result)], 1e-3)
+
+
+@pytest.mark.parametrize(("recipe", "passes"), [("lda", 1), ("finetune", 2)])
+def test_the_parent_costs_a_second_encoding_only_if_its_backbone_differs(tmp_path, recipe, passes):
+    seen, module = [], torch.nn.Sequential(torch.nn.Linear(24, 16))
+    module.register_forward_pre_hook(lambda _, inputs: seen.append(len(inputs[0])))
+    teach(tmp_path / "m", "ab", recipe=recipe, backbone=module, force=True)
+    teach(tmp_path / "m", "c", backbone=module, force=True)
+    seen.clear()
+    assert perdure.evaluate(tmp_path / "m", *vectors("ab", 100, seed=9), backbone=module).compared_with == 1
+    assert sum(seen) // 200 == passes
+
+
+def test_a_damaged_parent_does_not_stop_evaluate(tmp_path):
+    data = table(tmp_path / "ab.csv", "ab")
+    run("learn", tmp_path / "m", data, *TEXTS)
+    run("learn", tmp_path / "m", table(tmp_path / "c.csv", "c"))
+    assert "No class was found to be slipping since version 1" in run("evaluate", tmp_path / "m", data).out
+    (tmp_path / "m" / Store(tmp_path / "m").version(1).files.head).unlink()
+    ran = run("evaluate", tmp_path / "m", data, "--json")
+    assert (ran.json["accuracy"], ran.json["compared_with"]) == (1, None)
+    assert "Version 1 cannot be read" in ran.err

@@ -5,6 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from perdure.auditing.answers import blank, measure
+from perdure.auditing.distribution import standing
 from perdure.auditing.evidence import Baseline, Evidence
 from perdure.auditing.gate import judge
 from perdure.settings.spec import GateSpec
@@ -12,12 +14,18 @@ from perdure.settings.spec import GateSpec
 NONE = np.empty(0, int)
 
 
+def baseline(version, old, scores, labels):
+    records = blank(len(labels))
+    records[labels < old] = measure(scores[labels < old, :old], labels[labels < old])
+    return Baseline(version, old, records)
+
+
 def fair(old=10, new=5, each=20, skill=3.5, seed=0):
     """Every class is equally easy, and the old classes' scores have not moved."""
     labels = np.repeat(np.arange(old + new), each)
     scores = np.random.default_rng(seed).normal(size=(len(labels), old + new))
     scores[np.arange(len(labels)), labels] += skill
-    baselines = [Baseline(1, old, np.where(labels < old, scores[:, :old].argmax(1), -1))] if old else []
+    baselines = [baseline(1, old, scores, labels)] if old else []
     batch = np.repeat(labels[labels >= old], 3)
     names = [f"c{k}" for k in range(old + new)]
     return Evidence(
@@ -65,7 +73,7 @@ def test_small_losses_do_not_pile_up():
     first = fair(old=100, skill=9)
     lost = np.arange(0, 2000, 20)
     before, now = spoil(first, lost[:70]), spoil(first, lost)
-    current = Baseline(4, 100, np.where(first.labels < 100, before.predictions, -1))
+    current = baseline(4, 100, before.scores, first.labels)
     assert rules(replace(now, baselines=[current])) == []
     (finding,) = judge(replace(now, baselines=[current, *first.baselines]), GateSpec()).findings
     assert "since version 1" in finding.evidence
@@ -87,8 +95,8 @@ def test_a_biased_head_is_refused_even_if_the_batch_was_too_small_to_hold_anythi
     evidence = fair()
     old = evidence.labels < 10
     scores = evidence.scores[old] + 9 * (np.arange(15) >= 10)
-    baseline = evidence.baselines[0]._replace(predictions=evidence.baselines[0].predictions[old])
-    small = replace(evidence, labels=evidence.labels[old], scores=scores, baselines=[baseline], fresh=NONE)
+    earlier = evidence.baselines[0]._replace(answers=evidence.baselines[0].answers[old])
+    small = replace(evidence, labels=evidence.labels[old], scores=scores, baselines=[earlier], fresh=NONE)
     assert rules(small) == ["crowded out"]
 
 
@@ -133,13 +141,22 @@ def test_classes_with_too_few_examples_are_accepted_and_listed():
     assert (verdict.findings, verdict.unjudged) == ((), ("c0", "c1", "c2"))
 
 
+def test_the_six_metrics_are_those_of_the_calibrated_scores():
+    evidence = replace(fair(), temperature=0.5)
+    verdict = judge(evidence, GateSpec())
+    for name, values in standing(2 * evidence.scores, evidence.labels).items():
+        assert verdict.per_class["c1"].metrics[name] == pytest.approx(values[20:40].mean(), abs=1e-4)
+        assert verdict.metrics[name] == pytest.approx(values.mean(), abs=1e-4)
+    assert verdict.chance["ctl"] == pytest.approx(1 / 15)
+
+
 def test_the_figures_match_counts_made_directly():
     evidence = fair(skill=2.0)
     verdict = judge(evidence, GateSpec())
     right, was_right = evidence.predictions == evidence.labels, evidence.baselines[0].predictions == evidence.labels
     assert verdict.summary.old_before.value == verdict.summary.old_among_old.value == was_right[:200].mean()
     assert (verdict.summary.old_among_all.value, verdict.summary.new.value) == (right[:200].mean(), right[200:].mean())
-    assert verdict.per_class["c1"].model_dump() == {
+    assert verdict.per_class["c1"].model_dump(exclude={"metrics"}) == {
         "n": 20,
         "accuracy": right[20:40].mean(),
         "before": was_right[20:40].mean(),
@@ -151,7 +168,7 @@ def returning(skill=3.5, seed=0):
     """Ten old classes with 20 probe examples each, and a batch that brings 12 more held-out examples of each."""
     evidence = fair(old=10, new=0, each=32, skill=skill, seed=seed)
     fresh = np.flatnonzero(np.arange(320) % 32 >= 20)
-    evidence.baselines[0].predictions[fresh] = -1
+    evidence.baselines[0].answers[fresh] = blank(1)
     batch = np.repeat(evidence.labels[fresh], 3)
     return replace(evidence, fresh=fresh, batch_labels=batch, batch_former=np.full(len(batch), -1))
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from perdure.auditing.intervals import loss, quantile, separation, share
+from perdure.auditing.intervals import loss, quantile, separation, share, student
 
 
 @pytest.mark.parametrize(("hits", "n"), [(0, 5), (7, 20), (20, 20), (950, 1000)])
@@ -38,3 +38,8 @@ def test_separation_is_the_accuracy_of_the_best_threshold():
 def test_samples_with_no_spread_are_apart_or_alike():
     assert separation(np.ones(3), np.zeros(3), 1.0).value == pytest.approx(1)
     assert separation(np.ones(3), np.ones(3), 1.0).value == 0.5
+
+
+@pytest.mark.parametrize(("freedom", "tabled", "slack"), [(4, 8.610, 0.07), (15, 4.073, 0.01), (120, 3.373, 0.001)])
+def test_student_s_quantile_matches_the_tables_and_errs_high(freedom, tabled, slack):
+    assert tabled - 0.001 <= student(quantile(0.9995), np.array(freedom)) <= tabled * (1 + slack)

@@ -1,5 +1,6 @@
 import shlex
 import shutil
+from unittest.mock import ANY
 
 import pytest
 from api.journeys import TEXTS, run, snapshot, state, table, texts
@@ -30,7 +31,7 @@ def test_each_command_prints_the_json_of_the_contract():
 
     has(run("learn", "model", "2.csv", "--json").json, accepted=True, version=2, new_classes=["c", "d"], reasons=[])
     has(run("learn", "model", "2.csv", "--json").json, accepted=True, version=2, new_classes=[], reasons=[])
-    per_class = {name: {"accuracy": 1, "n": 30} for name in "cd"}
+    per_class = {name: {"accuracy": 1, "n": 30, "metrics": ANY} for name in "cd"}
     has(run("evaluate", "model", "2.csv", "--json").json, accuracy=1, per_class=per_class, unknown_classes=[])
     log = run("log", "model", "--json").json
     assert log["current"] == 2

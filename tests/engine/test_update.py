@@ -2,8 +2,14 @@
 
 import numpy as np
 import pytest
+from api.journeys import creation, teach
+from auditing.planted import crowd, points
 
 import perdure
+from perdure.cli import show
+from perdure.store.marks import Marks
+from perdure.store.store import Store
+from perdure.store.writer import changing
 
 CENTRES = np.random.default_rng(0).normal(size=(40, 48))
 SMALL = {"ridge.features": 256}
@@ -47,3 +53,25 @@ def test_a_column_of_ids_is_refused_as_labels_and_a_catalogue_of_single_examples
     assert not refused.accepted
     assert "30 rows bring 30 new ones" in refused.reasons[0]
     assert perdure.learn(tmp_path / "m", texts, ids, **options).accepted
+
+
+def test_a_slipping_class_is_a_warning_that_is_given_once(tmp_path):
+    result = crowd(tmp_path / "m", "a\x1b", "near")
+    assert result.accepted
+    assert [(slip.name, slip.rival) for slip in result.verdict.slipping] == [("a\x1b", "near")]
+    (line,) = (line for line in show.learned(result) if "losing to near" in line)
+    assert line.startswith(r"  a\x1b  confidence")
+    assert perdure.learn(tmp_path / "m", *points({"far": 7})).verdict.slipping == ()
+
+
+@pytest.mark.parametrize("recipe", ["lda", "finetune"])
+def test_a_model_with_counts_but_no_ledger_probe_or_answers_can_be_updated(tmp_path, recipe):
+    teach(tmp_path / "m", "ab", **creation(recipe))
+    with changing(tmp_path / "m") as writer:
+        first, empty = writer.version(), writer.put(Marks.joined([]).dump())
+        files = first.files.model_copy(update={"ledger": empty, "answers": empty, "probe": None, "probe_inputs": {}})
+        decision = writer.decision(writer.index.events[0].decision)
+        writer.accept(first.model_copy(update={"number": 2, "files": files}), decision)
+    result = teach(tmp_path / "m", "ac", seed=1, force=True)
+    assert "b" in result.unjudged
+    assert Store(tmp_path / "m").version().examples == (60, 30, 30)

@@ -8,9 +8,10 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from auditing.planted import crowd, points
 
 import perdure
-from perdure.auditing.verdict import ClassResult
+from perdure.auditing.verdict import ClassResult, Slip
 from perdure.reports.model import render
 from perdure.store.store import Store
 
@@ -140,6 +141,26 @@ def test_confusions_are_those_of_the_current_version(shop):
     assert shop.page["confusions"].rows() == [[x.label, x.predicted, f"{x.count} of {x.n}"] for x in confusions]
 
 
+def test_the_six_metrics_are_those_of_learn_beside_their_chance_levels(shop):
+    verdict, section = shop.results[-1].verdict, shop.page["standing"]
+    for key, panel in zip(verdict.metrics, section.all("figure"), strict=True):
+        assert f"{verdict.metrics[key]:.3f} against chance {verdict.chance[key]:.3f}" in panel.text
+        heights = [float(y) for y in panel.all("path")[1].attributes["d"].removesuffix("h0").split()[1::2]]
+        assert heights == pytest.approx([100 - 100 * shop.results[i].verdict.metrics[key] for i in (0, -1)], abs=0.06)
+    rows = {name: figures for name, *figures in section.rows()}
+    assert rows == {name: [f"{x:.2f}" for x in each.metrics.values()] for name, each in verdict.per_class.items()}
+
+
+def test_a_slipping_class_stays_listed_with_its_rival_after_later_versions(tmp_path):
+    (slip,) = crowd(tmp_path / "model", "<i>", "<b>near").verdict.slipping
+    assert "1 class is slipping" in parse(Store(tmp_path / "model"))["headline"].text
+    assert perdure.learn(tmp_path / "model", *points({"far": 7})).accepted
+    page = parse(Store(tmp_path / "model"))
+    ((name, fall, _, rival, _),) = page["slipping"].rows()
+    assert (name, fall, rival) == ("<i>", f"confidence {slip.before:.2f} to {slip.after:.2f} v1 to v2", "<b>near")
+    assert "slipping, though" not in page["headline"].text
+
+
 def test_names_stay_text_and_nothing_is_loaded(shop):
     page = shop.page
     assert {*ODD, "</title><i>"} <= {node.text for node in page.all("bdi")}
@@ -200,7 +221,9 @@ def test_a_thousand_classes_over_a_hundred_versions_stay_small_and_findable(shop
     store, names = Store(shop.path), [f"product {number}" for number in range(1000)]
     event = store.index.events[0]
     version, decision = store.version(1), store.decision(event.decision)
-    levels = [ClassResult(n=20, accuracy=hits / 20, before=1) for hits in range(21)]
+    six = [dict.fromkeys(decision.verdict.chance, hits / 20.7) for hits in range(21)]
+    levels = [ClassResult(n=20, accuracy=hits / 20, before=1, metrics=six[hits]) for hits in range(21)]
+    fall = {"metric": "ctl", "before": 0.9, "after": 0.7, "accuracy_before": 1, "accuracy": 1, "n": 20, "rival": None}
     random, versions, decisions, events = np.random.default_rng(0), {}, {}, []
     for number in range(1, 101):
         classes, parent = tuple(names[: 10 * number]), number - 1 or None
@@ -208,7 +231,8 @@ def test_a_thousand_classes_over_a_hundred_versions_stay_small_and_findable(shop
         results = {name: levels[x] for name, x in zip(classes, random.integers(12, 21, len(classes)), strict=True)}
         if number == 100:
             results["product 500"] = levels[0]
-        verdict = decision.verdict.model_copy(update={"per_class": results})
+        slips = [Slip(name=name, since=number - 1, **fall) for name in classes[-20:-15]]
+        verdict = decision.verdict.model_copy(update={"per_class": results, "slipping": slips})
         versions[number] = version.model_copy(update={"number": number, "parent": parent, "classes": classes})
         decisions[str(number)] = decision.model_copy(update={"new_classes": classes[-10:], "verdict": verdict})
         events.append(event.model_copy(update={"before": parent, "version": number, "decision": str(number)}))
@@ -221,6 +245,8 @@ def test_a_thousand_classes_over_a_hundred_versions_stay_small_and_findable(shop
     assert sorted(listed) == sorted(names)
     assert len(page["tail"].rows()) == 975
     assert len(page.all("article")) == 100
+    assert [row[0] for row in page["slipping"].rows()][:6] == [*names[980:985], names[970]]
+    assert len(page["standing"].rows()) == 1000
     assert len(render(store, "shop").encode()) < 1_500_000
 
 

@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from perdure.auditing.intervals import Estimate
-from perdure.auditing.verdict import Confusion, Verdict
+from perdure.auditing.verdict import Confusion, Slip, Verdict
 from perdure.settings.spec import Spec
 
 
@@ -43,6 +43,8 @@ class Prediction(NamedTuple):
 class ClassAccuracy(Spec):
     accuracy: float
     n: int
+    metrics: dict[str, float]
+    """The six distributional metrics."""
 
 
 class Evaluation(Spec):
@@ -60,6 +62,13 @@ class Evaluation(Spec):
     unmeasured_classes: list[str]
     """In the model, and not in the data."""
     confusions: list[Confusion]
+    metrics: dict[str, float]
+    """The six distributional metrics, as means over the measured classes."""
+    chance: dict[str, float]
+    """What guessing scores on each, among the model's classes."""
+    compared_with: int | None
+    """The parent version, which also answered the data. None if there is none, or it cannot be read."""
+    slipping: list[Slip]
 
 
 class LoggedVersion(Spec):

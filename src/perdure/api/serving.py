@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,13 +11,15 @@ from torch import Tensor, nn
 
 from perdure import progress
 from perdure.api.arguments import as_count, as_path, check_data, check_flags, check_names
-from perdure.api.results import Choice, ClassAccuracy, Evaluation, Prediction
-from perdure.auditing import metrics
-from perdure.auditing.intervals import share
+from perdure.api.evaluation import evaluation
+from perdure.api.results import Choice, Evaluation, Prediction
+from perdure.auditing import answers
+from perdure.auditing.evidence import Baseline
+from perdure.core.net import Encoder, Net
 from perdure.data.intake import expand, reduced
 from perdure.data.labels import check_case
 from perdure.data.read import read_inputs, read_labelled
-from perdure.data.source import Source
+from perdure.data.source import Record, Source
 from perdure.engine import devices
 from perdure.engine.learner import Learner
 from perdure.errors import PerdureError, listing
@@ -26,6 +28,13 @@ from perdure.store.store import Store
 
 SCORED_AT_ONCE = 64
 """The least, for a backbone that encodes fewer at a time."""
+
+
+class _Parent(NamedTuple):
+    number: int
+    net: Net
+    encode: Encoder | None
+    """None if its backbone is the current version's, whose features then serve both."""
 
 
 class Model:
@@ -43,6 +52,7 @@ class Model:
         where = devices.pick(None if device is None else str(device))
         self._net = Learner.open(store, version, registry.resolve(version.recipe), backbone, where).net
         self._encode = self._net.encoder()
+        self._store, self._version, self._module = store, version, backbone
         self.version = version.number
         self.classes = list(version.classes)
         self.kind = self._net.backbone.intake.kind
@@ -58,11 +68,12 @@ class Model:
             check_data(inputs, "The input")
         source = read_inputs(inputs, kind=self.kind, input_column=input_column)
         predictions = []
-        for names, _, probabilities in self._probabilities(source, skip_bad):
+        for records, chunks in self._blocks(source, skip_bad):
+            probabilities = _logits(self._net, _encoded(self._encode, chunks)).softmax(1).cpu()
             confidences, positions = probabilities.topk(min(top or 1, len(self.classes)))
-            for name, values, places in zip(names, confidences.tolist(), positions.tolist(), strict=True):
+            for record, values, places in zip(records, confidences.tolist(), positions.tolist(), strict=True):
                 choices = [Choice(self.classes[place], value) for place, value in zip(places, values, strict=True)]
-                predictions.append(Prediction(name, *choices[0], choices if top else None))
+                predictions.append(Prediction(record.name, *choices[0], choices if top else None))
         return predictions
 
     def evaluate(
@@ -74,7 +85,7 @@ class Model:
         input_column: str | None = None,
         label_column: str | None = None,
     ) -> Evaluation:
-        """Accuracy on labelled data, whose classes are matched with the model's by name."""
+        """Measure labelled data, and compare with the parent version on it. Classes are matched by name."""
         check_data(data, "DATA")
         check_flags(skip_bad=skip_bad)
         check_names(input_column=input_column, label_column=label_column)
@@ -84,34 +95,41 @@ class Model:
         check_case(source.classes, self.classes)
         positions = {name: position for position, name in enumerate(self.classes)}
         unknown = [name for name in source.classes if name not in positions]
-        rows = []
+        now, before, parent = [], [], None
         if len(unknown) < len(source.classes):
-            for _, names, probabilities in self._probabilities(source, skip_bad):
-                answers = zip(names, *(part.tolist() for part in probabilities.max(1)), strict=True)
-                rows += [(positions[name], best, sure) for name, sure, best in answers if name in positions]
-        if not rows:
+            parent = self._parent()
+            for records, chunks in self._blocks(source, skip_bad):
+                truths = np.array([positions.get(str(record.label), -1) for record in records])
+                features = _encoded(self._encode, chunks)
+                now.append(_answers(self._net, features, truths)[truths >= 0])
+                if parent:
+                    features = _encoded(parent.encode, chunks) if parent.encode else features
+                    before.append(_answers(parent.net, features, truths)[truths >= 0])
+        if not sum(map(len, now)):
             raise PerdureError(
                 f"The data has no example of a class that the model knows. It has {listing(source.classes, 4)}, "
                 f"and the model has {listing(self.classes, 4)}. Check the data and its label column."
             )
-        truths, predictions, confidences = map(np.array, zip(*rows, strict=True))
-        right = truths == predictions
-        counts, hits = (np.bincount(truths, weights, len(self.classes)) for weights in (None, right))
-        measured = np.flatnonzero(counts)
-        return Evaluation(
-            version=self.version,
-            accuracy=right.mean(),
-            interval=share(right),
-            balanced_accuracy=(hits[measured] / counts[measured]).mean(),
-            calibration_error=metrics.calibration_error(confidences, right),
-            per_class={self.classes[k]: ClassAccuracy(accuracy=hits[k] / counts[k], n=counts[k]) for k in measured},
-            unknown_classes=unknown,
-            unmeasured_classes=[name for name, count in zip(self.classes, counts, strict=True) if not count],
-            confusions=metrics.confusions(self.classes, truths, predictions),
-        )
+        baseline = Baseline(parent.number, len(parent.net.classes), np.concatenate(before)) if parent else None
+        return evaluation(self.version, self.classes, np.concatenate(now), baseline, unknown)
 
-    def _probabilities(self, source: Source, skip_bad: bool) -> Iterator[tuple[list[str], list[str | None], Tensor]]:
-        """Names, labels and calibrated (inputs, classes) probabilities, a block at a time."""
+    def _parent(self) -> _Parent | None:
+        if self._version.parent is None:
+            return None
+        try:
+            version = self._store.version(self._version.parent)
+            recipe = registry.resolve(version.recipe)
+            net = Learner.open(self._store, version, recipe, self._module, self._net.device).net
+        except PerdureError as error:
+            progress.note(f"Version {self._version.parent} cannot be read, so no class is compared with it. {error}")
+            return None
+        if version.files.backbone != self._version.files.backbone:
+            return _Parent(version.number, net, net.encoder())
+        net.backbone = self._net.backbone
+        return _Parent(version.number, net, None)
+
+    def _blocks(self, source: Source, skip_bad: bool) -> Iterator[tuple[list[Record], list[Tensor]]]:
+        """Usable records a block at a time, with their inputs in chunks that the backbone takes."""
         for note in source.notes:
             progress.note(note)
         backbone = self._net.backbone
@@ -119,12 +137,25 @@ class Model:
         with progress.bar("Predicting", source.count) as advance:
             while block := list(islice(usable, max(backbone.chunk, SCORED_AT_ONCE))):
                 items = [expand(item, backbone.intake) for _, item in block]
-                chunks = (items[start : start + backbone.chunk] for start in range(0, len(items), backbone.chunk))
-                features = torch.cat([self._encode(backbone.collate(chunk)) for chunk in chunks])
-                with torch.no_grad():
-                    probabilities = (self._net.head(features) / self._net.temperature).softmax(1).cpu()
-                yield [record.name for record, _ in block], [record.label for record, _ in block], probabilities
+                starts = range(0, len(items), backbone.chunk)
+                yield [record for record, _ in block], [backbone.collate(items[i : i + backbone.chunk]) for i in starts]
                 advance(len(block))
+
+
+def _encoded(encode: Encoder, chunks: list[Tensor]) -> Tensor:
+    return torch.cat([encode(chunk) for chunk in chunks])
+
+
+@torch.no_grad()
+def _logits(net: Net, features: Tensor) -> Tensor:
+    return net.head(features) / net.temperature
+
+
+def _answers(net: Net, features: Tensor, labels: np.ndarray) -> np.ndarray:
+    """One record for each example, blank if the net lacks its class."""
+    records, known = answers.blank(len(labels)), (labels >= 0) & (labels < len(net.classes))
+    records[known] = answers.measure(_logits(net, features).cpu().numpy()[known], labels[known])
+    return records
 
 
 def load(

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from perdure.auditing.answers import measure
+
 FEWEST = 3
 """Held-out examples that a class needs for a check of its own."""
 FEWEST_TAUGHT = 9
@@ -20,8 +22,14 @@ class Baseline(NamedTuple):
     version: int
     classes: int
     """It knew this many classes: the first of the candidate's."""
-    predictions: np.ndarray
-    """One for each example, or -1 where it gave none."""
+    answers: np.ndarray
+    """One record for each example, blank where it gave none."""
+    named: tuple[int, ...] = ()
+    """The classes that were reported as slipping when it was made."""
+
+    @property
+    def predictions(self) -> np.ndarray:
+        return self.answers["prediction"]
 
 
 @dataclass(frozen=True)
@@ -44,6 +52,8 @@ class Evidence:
     """The batch's labels came from a table's column."""
     frozen: bool = False
     """The backbone was not trained, so only the batch's labels can have harmed an old class."""
+    temperature: float = 1.0
+    """The scores divided by this are calibrated logits."""
 
     @property
     def old(self) -> int:
@@ -52,6 +62,10 @@ class Evidence:
     @cached_property
     def predictions(self) -> np.ndarray:
         return self.scores.argmax(1)
+
+    @cached_property
+    def answers(self) -> np.ndarray:
+        return measure(self.scores, self.labels, self.temperature)
 
     @cached_property
     def counts(self) -> np.ndarray:

@@ -2,10 +2,12 @@
 
 import numpy as np
 
-from perdure.auditing import new_batch, old_classes
+from perdure.auditing import answers, new_batch, old_classes
+from perdure.auditing.distribution import chance
 from perdure.auditing.evidence import FEWEST, FEWEST_TAUGHT, Evidence
 from perdure.auditing.intervals import Estimate, share
 from perdure.auditing.metrics import confusions
+from perdure.auditing.slipping import slipping
 from perdure.auditing.verdict import ClassResult, Summary, Verdict
 from perdure.settings.spec import GateSpec
 
@@ -25,12 +27,16 @@ def judge(evidence: Evidence, gate: GateSpec) -> Verdict:
     if evidence.baselines:
         rows, _, _ = evidence.paired(evidence.baselines[0])
         judged[: evidence.old] = np.bincount(evidence.labels[rows], minlength=evidence.old)
+    counted = _counted(evidence)
     return Verdict(
         findings=tuple(findings),
         unjudged=evidence.names(np.flatnonzero(judged < FEWEST)),
         summary=_summary(evidence),
-        per_class=_per_class(evidence),
+        per_class=_per_class(evidence, counted),
         confusions=tuple(confusions(evidence.classes, evidence.labels, evidence.predictions)),
+        metrics=answers.over_classes(evidence.answers[counted]) if counted.any() else None,
+        chance=chance(len(evidence.classes)),
+        slipping=tuple(slipping(evidence.classes, evidence.baselines, evidence.answers, gate.confidence)),
     )
 
 
@@ -49,19 +55,28 @@ def _summary(evidence: Evidence) -> Summary:
     )
 
 
-def _per_class(evidence: Evidence) -> dict[str, ClassResult]:
+def _counted(evidence: Evidence) -> np.ndarray:
     """A class that the current version answered for is measured on those examples alone, so the figures compare."""
+    rows = evidence.paired(evidence.baselines[0])[0] if evidence.baselines else np.empty(0, int)
+    counted = ~np.isin(evidence.labels, evidence.labels[rows])
+    counted[rows] = True
+    return counted
+
+
+def _per_class(evidence: Evidence, counted: np.ndarray) -> dict[str, ClassResult]:
     labels, size = evidence.labels, len(evidence.classes)
-    counted, was_right = np.ones(len(labels), bool), np.full(size, np.nan)
+    was_right = np.full(size, np.nan)
     if evidence.baselines:
         rows, before, _ = evidence.paired(evidence.baselines[0])
-        counted = ~np.isin(labels, labels[rows])
-        counted[rows] = True
         was_right[labels[rows]] = np.bincount(labels[rows], before, size)[labels[rows]]
     counts = np.bincount(labels[counted], minlength=size)
     right = np.bincount(labels[counted & (evidence.predictions == labels)], minlength=size)
     return {
-        name: ClassResult(n=n, accuracy=hits / n, before=None if np.isnan(earlier) else earlier / n)
-        for name, n, hits, earlier in zip(evidence.classes, counts.tolist(), right, was_right, strict=True)
-        if n
+        evidence.classes[k]: ClassResult(
+            n=int(counts[k]),
+            accuracy=right[k] / counts[k],
+            before=None if np.isnan(was_right[k]) else was_right[k] / counts[k],
+            metrics=metrics,
+        )
+        for k, metrics in answers.by_class(evidence.answers[counted]).items()
     }

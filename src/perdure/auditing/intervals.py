@@ -23,6 +23,11 @@ def quantile(confidence: float, tests: int = 1) -> float:
     return NormalDist().inv_cdf(1 - (1 - confidence) / max(tests, 1))
 
 
+def student(z: float, freedom: np.ndarray) -> np.ndarray:
+    """Student's quantile for the same tail as z. It is within 1% from 15 degrees of freedom, and errs high below."""
+    return np.sqrt(freedom * np.expm1(z * z / (freedom - 0.5)))
+
+
 REPORTED = quantile(0.975)
 """Accuracies are reported with two-sided 95% intervals."""
 

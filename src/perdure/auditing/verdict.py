@@ -6,6 +6,14 @@ from perdure.auditing.intervals import Estimate
 from perdure.settings.spec import Spec
 
 Rule = Literal["forgotten", "crowded out", "not learned", "same class", "relabelled", "no classes"]
+METRIC_NAMES = {
+    "tlr": "TLR",
+    "log_tlr": "Log-TLR",
+    "reciprocal_tlr": "Reciprocal-TLR",
+    "ctl": "CTL",
+    "cm": "CM",
+    "nkl": "NKL",
+}
 
 
 class Finding(Spec):
@@ -27,6 +35,29 @@ class ClassResult(Spec):
     accuracy: float
     before: float | None
     """The previous version's, on the same examples."""
+    metrics: dict[str, float]
+    """The six distributional metrics."""
+
+
+class Slip(Spec):
+    """A class whose standing fell while its accuracy held. It is a warning, never a reason to refuse."""
+
+    name: str
+    metric: str
+    """`ctl` if it lost confidence, or `log_tlr` if it lost rank alone."""
+    before: float
+    after: float
+    accuracy_before: float
+    accuracy: float
+    n: int
+    since: int
+    """The version that `before` was measured on."""
+    rival: str | None
+    """The class that took most of the lost confidence, if one did."""
+
+    @property
+    def measure(self) -> str:
+        return "confidence" if self.metric == "ctl" else METRIC_NAMES[self.metric]
 
 
 class Confusion(Spec):
@@ -56,3 +87,8 @@ class Verdict(Spec):
     per_class: dict[str, ClassResult]
     confusions: tuple[Confusion, ...]
     """The commonest mistakes, worst first."""
+    metrics: dict[str, float] | None
+    """The six distributional metrics, as means over the measured classes."""
+    chance: dict[str, float]
+    """What guessing scores on each, among this many classes."""
+    slipping: tuple[Slip, ...]

@@ -1,9 +1,9 @@
 """Results as lines for a person to read."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from perdure.api.results import Choice, Evaluation, Learned, Log, Prediction
-from perdure.auditing.verdict import Verdict
+from perdure.auditing.verdict import METRIC_NAMES, Slip, Verdict
 from perdure.cli.text import counted, plain, table
 from perdure.errors import listing
 
@@ -24,6 +24,9 @@ def learned(result: Learned) -> Iterator[str]:
     if not result.accepted:
         yield from ("", "To accept it anyway, add --force.")
     yield from _held_out(result.verdict)
+    yield from _slipping(result.verdict.slipping)
+    if result.verdict.metrics:
+        yield from _metrics(result.verdict.metrics, result.verdict.chance)
     if result.unjudged:
         yield from ("", f"Unjudged, with too few held-out examples: {listing(result.unjudged)}.")
     if result.accepted and result.verdict.summary.overall is None:
@@ -55,6 +58,30 @@ def _held_out(verdict: Verdict) -> Iterator[str]:
         yield f"  and {len(fell) - MOST_ROWS} more, which --json and the report show"
 
 
+def _slipping(slips: Sequence[Slip]) -> Iterator[str]:
+    if not slips:
+        return
+    yield from ("", f"{counted(len(slips), 'class is', 'classes are')} slipping, though accuracy holds:")
+    yield from table(
+        (
+            f"  {slip.name}",
+            f"{slip.measure} {slip.before:.2f} to {slip.after:.2f} since version {slip.since}",
+            f"accuracy {slip.accuracy_before:.0%} to {slip.accuracy:.0%}",
+            f"n={slip.n}",
+            "" if slip.rival is None else f"losing to {slip.rival}",
+        )
+        for slip in slips[:MOST_ROWS]
+    )
+    if len(slips) > MOST_ROWS:
+        yield f"  and {len(slips) - MOST_ROWS} more, which --json shows"
+
+
+def _metrics(means: dict[str, float], chance: dict[str, float]) -> Iterator[str]:
+    rows = {"  mean over classes": means, "  chance": chance}
+    figures = ((title, *(f"{row[name]:.3f}" for name in METRIC_NAMES)) for title, row in rows.items())
+    yield from ("", *table([("Standing (1 is best)", *METRIC_NAMES.values()), *figures]))
+
+
 def prediction(result: Prediction) -> str:
     choices = result.top or [Choice(result.label, result.confidence)]
     return "\t".join([plain(result.input), *(f"{plain(label)}\t{confidence:.3f}" for label, confidence in choices)])
@@ -62,8 +89,16 @@ def prediction(result: Prediction) -> str:
 
 def evaluation(result: Evaluation) -> Iterator[str]:
     worst_first = sorted(result.per_class.items(), key=lambda item: item[1].accuracy)
-    yield from table([("class", "accuracy", "n"), *((name, f"{x.accuracy:.1%}", x.n) for name, x in worst_first)])
+    rows = (
+        (name, f"{x.accuracy:.1%}", x.n, f"{x.metrics['ctl']:.2f}", f"{x.metrics['log_tlr']:.2f}")
+        for name, x in worst_first
+    )
+    yield from table([("class", "accuracy", "n", "CTL", "Log-TLR"), *rows])
+    yield from _metrics(result.metrics, result.chance)
+    yield from _slipping(result.slipping)
     yield ""
+    if result.compared_with and not result.slipping:
+        yield f"No class was found to be slipping since version {result.compared_with}."
     if result.unknown_classes:
         yield f"Not in the model, so not counted: {listing(result.unknown_classes, 50)}."
     if result.unmeasured_classes:

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from perdure import progress
+from perdure.auditing.answers import measure
 from perdure.auditing.evidence import Baseline, Evidence
 from perdure.auditing.gate import judge
 from perdure.core.streams import derive
@@ -21,6 +22,7 @@ from perdure.engine.learner import Learner
 from perdure.engine.step import step
 from perdure.errors import listing
 from perdure.settings.spec import GateSpec, General, ProbeSpec
+from perdure.store.answers import dump_answers, read_baseline
 from perdure.store.marks import UNKNOWN, Marks
 from perdure.store.records import Decision, Files, Version
 from perdure.store.writer import Writer
@@ -80,7 +82,8 @@ class _Update:
         held = self._hold_out(division, holdout)
         baselines = list(self._baselines(held))
         train = self._examples(self.listed.rows[division.train], self.batch[division.train])
-        scores = step(self.method, self.net, Task(len(self.lineage), self.names, train, held.examples)).numpy()
+        task = Task(len(self.lineage), self.names, train, held.examples, known=len(self.known))
+        scores = step(self.method, self.net, task).numpy()
         self.method.absorb(self.net, held.take(held.probe), held.take(held.spent))
         if self.method.frozen:
             # The current version answered the user's holdout with its served head, so the candidate does too.
@@ -97,6 +100,7 @@ class _Update:
             batch_former=division.former,
             tabular=tabular,
             frozen=self.method.frozen,
+            temperature=float(self.net.temperature),
         )
         taught_now = np.unique(self.batch.classes[division.unlearned])
         decision = Decision(
@@ -108,7 +112,9 @@ class _Update:
         )
         refused = bool(decision.verdict.findings)
         if force or not refused:
-            self.writer.accept(self._version(division, held, evidence.predictions, forced=refused), decision)
+            named = [self.classes.index(slip.name) for slip in decision.verdict.slipping]
+            answers = dump_answers(held.marks.fingerprints, evidence.answers, named)
+            self.writer.accept(self._version(division, held, answers, forced=refused), decision)
         elif self.parent:
             self.writer.refuse(decision)
         return decision
@@ -171,17 +177,18 @@ class _Update:
     def _baselines(self, held: _HeldOut) -> Iterator[Baseline]:
         """Earlier versions' answers, back to the last one that was forced, since its losses were accepted."""
         for version in self.lineage:
-            predictions = Marks.load(self.writer.read(version.files.answers)).look_up(held.marks.fingerprints)
+            baseline, labels = read_baseline(self.writer, version, held.marks.fingerprints), held.marks.classes
             if version is self.parent:
                 # A frozen model's served head has also seen the probe, so only the user's holdout is a fair test of it.
-                rows = held.given if self.method.frozen else np.arange(len(predictions))
-                rows = rows[(predictions[rows] == UNKNOWN) & (held.marks.classes[rows] < len(self.known))]
-                predictions[rows] = self.net.scores(held.take(rows)).argmax(1).numpy()
-            yield Baseline(version.number, len(version.classes), predictions)
+                rows = held.given if self.method.frozen else np.arange(len(labels))
+                rows = rows[(baseline.answers["label"][rows] != labels[rows]) & (labels[rows] < len(self.known))]
+                scores = self.net.scores(held.take(rows)).numpy()
+                baseline.answers[rows] = measure(scores, labels[rows], float(self.net.temperature))
+            yield baseline
             if version.forced:
                 return
 
-    def _version(self, division: Division, held: _HeldOut, predictions: np.ndarray, forced: bool) -> Version:
+    def _version(self, division: Division, held: _HeldOut, answers: bytes, forced: bool) -> Version:
         writer = self.writer
         probe = Probe(held.marks[held.probe])
         if self.method.frozen:
@@ -191,11 +198,15 @@ class _Update:
             keys, rows = self.batch.fingerprints[division.kept].tolist(), self.listed.rows[division.kept].tolist()
             inputs = self.probe.renewed_files(writer, probe.marks, self.spool, dict(zip(keys, rows, strict=True)))
         added = self.batch[division.unlearned]
+        # A model that an experiment made has counts but no ledger, so the ledgers cannot be counted instead.
+        examples = np.bincount(added.classes, minlength=len(self.classes))
+        if self.parent:
+            examples[: len(self.known)] += self.parent.examples
         return Version(
             number=max(writer.index.versions, default=0) + 1,
             parent=writer.index.current,
             classes=self.classes,
-            examples=np.bincount(np.concatenate([self.learned.classes, added.classes])).tolist(),
+            examples=examples.tolist(),
             recipe=self.recipe.values(),
             backbone=self.learner.backbone,
             libraries={name: installed(name) for name in LIBRARIES},
@@ -203,7 +214,7 @@ class _Update:
             files=Files(
                 **self.learner.save(writer, self.parent),
                 ledger=writer.put(added.dump()),
-                answers=writer.put(Marks(held.marks.fingerprints, predictions).dump()),
+                answers=writer.put(answers),
                 probe=probe.save(writer),
                 probe_inputs=inputs,
             ),

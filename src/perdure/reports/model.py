@@ -1,7 +1,9 @@
 """The report on a model, for its owner. docs/report.md describes the page."""
 
+from perdure.auditing.verdict import METRIC_NAMES
 from perdure.reports import charts
 from perdure.reports.page import fill
+from perdure.reports.standing import panels, warned
 from perdure.reports.story import read_story
 from perdure.reports.trends import trends
 from perdure.store.store import Store
@@ -16,5 +18,8 @@ def render(store: Store, name: str) -> str:
         story=story,
         current=story.current,
         trends=trends(story.lineage),
+        panels=panels(story.lineage),
+        warned=warned(story.lineage),
+        metric_names=METRIC_NAMES,
         charts=charts,
     )

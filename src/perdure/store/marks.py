@@ -33,13 +33,17 @@ class Marks:
     def dump(self, **more: np.ndarray) -> bytes:
         return safetensors.numpy.save({"fingerprints": self.fingerprints, "classes": self.classes, **more})
 
-    def look_up(self, fingerprints: np.ndarray) -> np.ndarray:
-        """The class that each fingerprint is marked with, or UNKNOWN."""
+    def find(self, fingerprints: np.ndarray) -> np.ndarray:
+        """The first row that has each fingerprint, or UNKNOWN."""
         if not len(self):
             return np.full(len(fingerprints), UNKNOWN)
         order = self.fingerprints.argsort(kind="stable")
         rows = order[np.searchsorted(self.fingerprints, fingerprints, sorter=order).clip(max=len(self) - 1)]
-        return np.where(self.fingerprints[rows] == fingerprints, self.classes[rows], UNKNOWN)
+        return np.where(self.fingerprints[rows] == fingerprints, rows, UNKNOWN)
+
+    def look_up(self, fingerprints: np.ndarray) -> np.ndarray:
+        """The class that each fingerprint is marked with, or UNKNOWN."""
+        return np.append(self.classes, UNKNOWN)[self.find(fingerprints)]
 
     def pairs(self) -> np.ndarray:
         """One number for each (fingerprint, class)."""

@@ -1,0 +1,39 @@
+"""The result of `evaluate`, from one record an example."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from perdure.api.results import ClassAccuracy, Evaluation
+from perdure.auditing import answers, metrics
+from perdure.auditing.distribution import chance
+from perdure.auditing.evidence import Baseline
+from perdure.auditing.intervals import share
+from perdure.auditing.slipping import slipping
+
+
+def evaluation(
+    version: int, classes: Sequence[str], records: np.ndarray, parent: Baseline | None, unknown: list[str]
+) -> Evaluation:
+    truths, predictions = records["label"], records["prediction"]
+    right = truths == predictions
+    counts, hits = (np.bincount(truths, weights, len(classes)) for weights in (None, right))
+    measured = np.flatnonzero(counts)
+    return Evaluation(
+        version=version,
+        accuracy=right.mean(),
+        interval=share(right),
+        balanced_accuracy=(hits[measured] / counts[measured]).mean(),
+        calibration_error=metrics.calibration_error(np.maximum(records["ctl"], records["rival_confidence"]), right),
+        per_class={
+            classes[k]: ClassAccuracy(accuracy=hits[k] / counts[k], n=counts[k], metrics=six)
+            for k, six in answers.by_class(records).items()
+        },
+        unknown_classes=unknown,
+        unmeasured_classes=[name for name, count in zip(classes, counts, strict=True) if not count],
+        confusions=metrics.confusions(classes, truths, predictions),
+        metrics=answers.over_classes(records),
+        chance=chance(len(classes)),
+        compared_with=parent.version if parent else None,
+        slipping=slipping(classes, [parent] if parent else [], records),
+    )
