@@ -14,7 +14,11 @@ import numpy as np
 from PIL import Image
 
 import perdure
+from perdure.methods.registry import METHODS, WRAPPERS, find
 from perdure.store.store import Store
+
+RECIPES = [*METHODS, *(f"er+{name}" for name in WRAPPERS)]
+LEARNABLE = [name for name in RECIPES if not find(name).needs_old_data]
 
 
 def vectors(names, each=30, seed=0):

@@ -37,7 +37,11 @@ def test_every_spelling_of_a_matrix_gives_the_same_audit(tmp_path, name):
 
 def test_arrays_in_files_and_in_memory_agree(tmp_path):
     np.save(tmp_path / "m.npy", np.array(ROWS, float))
-    assert perdure.audit(tmp_path / "m.npy") == perdure.audit(ROWS) == perdure.audit(np.array(ROWS, float))
+    assert (
+        perdure.audit(tmp_path / "m.npy").model_copy(update={"path": None})
+        == perdure.audit(ROWS)
+        == perdure.audit(np.array(ROWS, float))
+    )
 
 
 @pytest.mark.parametrize(

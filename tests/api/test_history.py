@@ -2,12 +2,11 @@ import os
 import shutil
 
 import pytest
-from api.journeys import creation, snapshot, state, teach, vectors
+from api.journeys import LEARNABLE, creation, snapshot, state, teach, vectors
 from api.processes import learn_all
 
 import perdure
 from perdure import PerdureError
-from perdure.methods.registry import METHODS
 from perdure.store.store import Store
 
 
@@ -18,7 +17,7 @@ def model(tmp_path):
     return tmp_path / "model"
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", LEARNABLE)
 def test_learning_after_a_rollback_is_as_if_the_undone_batch_had_never_come(tmp_path, method):
     undone, straight = tmp_path / "undone", tmp_path / "straight"
     learn_all(undone, ["ab", "bx"], creation(method))

@@ -4,13 +4,13 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
-from api.journeys import creation, pictures, run, snapshot, state, teach, texts, vectors
+from api.journeys import LEARNABLE, creation, pictures, run, snapshot, state, teach, texts, vectors
 from api.processes import KILLED, apart, killed_during, learn_all
 
 import perdure
 from perdure import PerdureError
 from perdure.data.probe import Probe
-from perdure.methods.registry import METHODS
+from perdure.methods.registry import find
 from perdure.store.store import Store
 
 TASKS = ["abcdef", "ghij", "k"]
@@ -21,11 +21,11 @@ def model(tmp_path):
     return tmp_path / "model"
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", LEARNABLE)
 def test_exits_between_tasks_and_a_kill_inside_one_give_the_bytes_of_an_unbroken_run(tmp_path, method):
     unbroken, broken, options = tmp_path / "unbroken", tmp_path / "broken", creation(method)
     assert apart(learn_all, unbroken, TASKS, options) == 0
-    work = "Encoding" if METHODS[method].frozen else "Training"
+    work = "Encoding" if find(method).frozen else "Training"
     for names in TASKS:
         if names != TASKS[-1]:
             assert apart(killed_during, work, learn_all, broken, [names], options) == KILLED
@@ -34,7 +34,7 @@ def test_exits_between_tasks_and_a_kill_inside_one_give_the_bytes_of_an_unbroken
     assert perdure.log(broken).current == 3
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", LEARNABLE)
 def test_tasks_of_six_four_and_one_classes_give_figures_that_match_direct_counts(model, method):
     learn_all(model, TASKS, creation(method))
     assert [len(version.new_classes) for version in perdure.log(model).versions] == [6, 4, 1]
@@ -45,10 +45,10 @@ def test_tasks_of_six_four_and_one_classes_give_figures_that_match_direct_counts
         result = perdure.evaluate(model, inputs, labels)
         assert result.accuracy == hits.total() / len(labels)
         assert {name: each.accuracy for name, each in result.per_class.items()} == {n: hits[n] / 10 for n in names}
-        assert result.accuracy > 0.9 or not METHODS[method].frozen
+        assert result.accuracy > 0.9 or not find(method).frozen
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", LEARNABLE)
 def test_the_same_batch_again_in_any_order_changes_no_file(model, method):
     learn_all(model, ["ab", "cd"], creation(method))
     before, (inputs, labels) = snapshot(model), vectors("cd")
@@ -57,7 +57,7 @@ def test_the_same_batch_again_in_any_order_changes_no_file(model, method):
     assert snapshot(model) == before
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", LEARNABLE)
 def test_seven_classes_grow_to_eight_and_reload_with_the_logits_that_were_learned(model, method, monkeypatch):
     from perdure.engine.learner import Learner
 

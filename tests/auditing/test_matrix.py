@@ -10,7 +10,8 @@ NAN = np.nan
 
 def test_a_task_that_falls_from_90_to_50_is_forgotten_by_40():
     result = figures(np.array([[0.9, NAN], [0.5, 0.8]]))
-    assert result.model_dump(exclude={"matrix"}) == pytest.approx(
+    assert result.incremental_accuracies == pytest.approx([0.9, 0.65])
+    assert result.model_dump(exclude={"matrix", "incremental_accuracies"}) == pytest.approx(
         {
             "final_accuracy": 0.65,
             "learning_accuracy": 0.85,

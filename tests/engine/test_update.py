@@ -6,7 +6,9 @@ from api.journeys import creation, teach
 from auditing.planted import crowd, points
 
 import perdure
+from perdure.auditing.answers import blank
 from perdure.cli import show
+from perdure.store.answers import dump_answers
 from perdure.store.marks import Marks
 from perdure.store.store import Store
 from perdure.store.writer import changing
@@ -69,7 +71,14 @@ def test_a_model_with_counts_but_no_ledger_probe_or_answers_can_be_updated(tmp_p
     teach(tmp_path / "m", "ab", **creation(recipe))
     with changing(tmp_path / "m") as writer:
         first, empty = writer.version(), writer.put(Marks.joined([]).dump())
-        files = first.files.model_copy(update={"ledger": empty, "answers": empty, "probe": None, "probe_inputs": {}})
+        files = first.files.model_copy(
+            update={
+                "ledger": empty,
+                "answers": writer.put(dump_answers(np.empty(0, np.uint64), blank(0), ())),
+                "probe": None,
+                "probe_inputs": {},
+            }
+        )
         decision = writer.decision(writer.index.events[0].decision)
         writer.accept(first.model_copy(update={"number": 2, "files": files}), decision)
     result = teach(tmp_path / "m", "ac", seed=1, force=True)

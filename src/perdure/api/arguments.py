@@ -5,6 +5,7 @@ from numbers import Integral
 from pathlib import Path
 
 from perdure.errors import PerdureError
+from perdure.store.runs import model_folder
 
 
 def as_path(value: object, name: str) -> Path:
@@ -17,6 +18,10 @@ def as_path(value: object, name: str) -> Path:
     if "\0" in text:
         raise PerdureError(f"{name} is not a path: {text!r} holds a null character.")
     return Path(text)
+
+
+def as_model(value: object) -> Path:
+    return model_folder(as_path(value, "MODEL"))
 
 
 def check_data(value: object, name: str) -> None:

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from perdure.api.arguments import as_path
-from perdure.api.history import report, rollback
+from perdure.api.history import rollback
 from perdure.api.learning import learn
+from perdure.api.reporting import report
 from perdure.api.serving import evaluate
 from perdure.errors import PerdureError
 

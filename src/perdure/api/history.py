@@ -2,8 +2,7 @@
 
 import os
 
-from perdure.api.arguments import as_count, as_path
-from perdure.api.reporting import report as report  # the demo imports it from here
+from perdure.api.arguments import as_count, as_model
 from perdure.api.results import Log, LoggedEvent, LoggedVersion
 from perdure.errors import PerdureError
 from perdure.store.store import Store
@@ -12,7 +11,7 @@ from perdure.store.writer import changing
 
 def log(model: str | os.PathLike[str]) -> Log:
     """Every version and everything that happened to the model, oldest first."""
-    store = Store(as_path(model, "MODEL"))
+    store = Store(as_model(model))
     versions, events = [], []
     for event in store.index.events:
         decision = store.decision(event.decision) if event.decision else None
@@ -40,7 +39,7 @@ def log(model: str | os.PathLike[str]) -> Log:
 def rollback(model: str | os.PathLike[str], version: int | None = None) -> int:
     """Make the current version's parent current, or the version named. Nothing is deleted. Returns its number."""
     version = None if version is None else as_count(version, "VERSION")
-    with changing(as_path(model, "MODEL")) as writer:
+    with changing(as_model(model)) as writer:
         if version is None and (version := writer.version().parent) is None:
             raise PerdureError(f"{model} is at its first version, so there is nothing to roll back to.")
         target = writer.version(version)
@@ -55,4 +54,4 @@ def rollback(model: str | os.PathLike[str], version: int | None = None) -> int:
 
 def classes(model: str | os.PathLike[str]) -> list[str]:
     """The current version's class names, in output order."""
-    return list(Store(as_path(model, "MODEL")).version().classes)
+    return list(Store(as_model(model)).version().classes)

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from perdure import progress
-from perdure.api.arguments import as_path, check_data, check_flags, check_names
+from perdure.api.arguments import as_model, as_path, check_data, check_flags, check_names
 from perdure.api.results import Learned
 from perdure.data.labels import check_case
 from perdure.data.read import read_labelled
@@ -55,7 +55,7 @@ def learn(
     `data` is a folder or a table, or inputs in memory with their `labels`; so is `holdout`. A refusal is a result whose
     `accepted` is false. Bad input raises `PerdureError`. Neither changes what the model predicts.
     """
-    path, where = as_path(model, "MODEL"), devices.pick(None if device is None else str(device))
+    path, where = as_model(model), devices.pick(None if device is None else str(device))
     check_data(data, "DATA")
     check_data(holdout, "--holdout")
     check_flags(new=new, force=force, skip_bad=skip_bad)

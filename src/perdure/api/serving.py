@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from perdure import progress
-from perdure.api.arguments import as_count, as_path, check_data, check_flags, check_names
+from perdure.api.arguments import as_count, as_model, check_data, check_flags, check_names
 from perdure.api.evaluation import evaluation
 from perdure.api.results import Choice, Evaluation, Prediction
 from perdure.auditing import answers
@@ -47,7 +48,7 @@ class Model:
         backbone: nn.Module | None = None,
         device: str | torch.device | None = None,
     ) -> None:
-        store = Store(as_path(path, "MODEL"))
+        store = Store(as_model(path))
         version = store.version()
         where = devices.pick(None if device is None else str(device))
         self._net = Learner.open(store, version, registry.resolve(version.recipe), backbone, where).net
@@ -58,9 +59,19 @@ class Model:
         self.kind = self._net.backbone.intake.kind
 
     def predict(
-        self, inputs: Any, *, top: int | None = None, skip_bad: bool = False, input_column: str | None = None
+        self,
+        inputs: Any,
+        *,
+        top: int | None = None,
+        task: int | None = None,
+        skip_bad: bool = False,
+        input_column: str | None = None,
     ) -> list[Prediction]:
-        """One prediction for each input, in order. For a model of texts, a `str` is a text and a `Path` is a table."""
+        """One prediction for each input, in order. For a model of texts, a `str` is a text and a `Path` is a table.
+
+        With `task`, only the classes of that batch compete. The first is 1.
+        """
+        rivals = self._classes_of(task)
         top = None if top is None else as_count(top, "top")
         check_flags(skip_bad=skip_bad)
         check_names(input_column=input_column)
@@ -69,8 +80,9 @@ class Model:
         source = read_inputs(inputs, kind=self.kind, input_column=input_column)
         predictions = []
         for records, chunks in self._blocks(source, skip_bad):
-            probabilities = _logits(self._net, _encoded(self._encode, chunks)).softmax(1).cpu()
-            confidences, positions = probabilities.topk(min(top or 1, len(self.classes)))
+            logits = _logits(self._net, _encoded(self._encode, chunks)).cpu()
+            confidences, ranked = logits[:, rivals].softmax(1).topk(min(top or 1, len(rivals)))
+            positions = rivals[ranked]
             for record, values, places in zip(records, confidences.tolist(), positions.tolist(), strict=True):
                 choices = [Choice(self.classes[place], value) for place, value in zip(places, values, strict=True)]
                 predictions.append(Prediction(record.name, *choices[0], choices if top else None))
@@ -112,6 +124,17 @@ class Model:
             )
         baseline = Baseline(parent.number, len(parent.net.classes), np.concatenate(before)) if parent else None
         return evaluation(self.version, self.classes, np.concatenate(now), baseline, unknown)
+
+    def _classes_of(self, task: int | None) -> Tensor:
+        if task is None:
+            return torch.arange(len(self.classes))
+        if as_count(task, "task") > len(self._tasks):
+            raise PerdureError(f"There is no task {task}. The model has learned tasks 1 to {len(self._tasks)}.")
+        return torch.tensor(self._tasks[task - 1])
+
+    @cached_property
+    def _tasks(self) -> list[tuple[int, ...]]:
+        return self._store.tasks(self._version)
 
     def _parent(self) -> _Parent | None:
         if self._version.parent is None:
@@ -170,6 +193,7 @@ def predict(
     inputs: Any,
     *,
     top: int | None = None,
+    task: int | None = None,
     skip_bad: bool = False,
     input_column: str | None = None,
     backbone: nn.Module | None = None,
@@ -177,7 +201,7 @@ def predict(
 ) -> list[Prediction]:
     """Open a model and call `Model.predict`."""
     opened = load(model, backbone=backbone, device=device)
-    return opened.predict(inputs, top=top, skip_bad=skip_bad, input_column=input_column)
+    return opened.predict(inputs, top=top, task=task, skip_bad=skip_bad, input_column=input_column)
 
 
 def evaluate(

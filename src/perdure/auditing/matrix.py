@@ -17,6 +17,8 @@ class Figures(Spec):
     forgetting: float
     """The mean fall from each earlier task's best accuracy before the last step. It can be negative."""
     average_incremental_accuracy: float
+    incremental_accuracies: list[float]
+    """The accuracy on the tasks so far, after each one."""
     spread: float
     """The standard deviation of the tasks' final accuracies."""
     matrix: list[list[float | None]]
@@ -37,6 +39,7 @@ def figures(matrix: np.ndarray, weights: np.ndarray | None = None) -> Figures:
         backward_transfer=(last - learned).sum() / earlier,
         forgetting=sum(matrix[j:-1, j].max() - last[j] for j in range(tasks - 1)) / earlier,
         average_incremental_accuracy=np.mean(by_step),
+        incremental_accuracies=by_step,
         spread=last.std(),
         matrix=[[None if np.isnan(cell) else cell for cell in row] for row in matrix.tolist()],
     )

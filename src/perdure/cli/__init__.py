@@ -24,13 +24,26 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     notes = _Notes()
     progress.logger.addHandler(notes)
+    stops: list[int] = []
+
+    def stop(number: int, _: object) -> None:
+        stops.append(128 + number)
+        sys.exit(stops[0])
+
     # A scheduler's stop then cleans up as Ctrl-C does.
-    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    wanted = [number for number in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(number) != signal.SIG_IGN]
+    before = {number: signal.signal(number, stop) for number in wanted}
     try:
         app(prog_name="perdure")
     except PerdureError as error:
         tell(f"Error: {error}")
         sys.exit(BAD_INPUT)
+    except Exception:
+        # A library that is stopped in the middle of an import may raise something else instead.
+        if not stops:
+            raise
+        sys.exit(stops[0])
     finally:
-        signal.signal(signal.SIGTERM, before)
+        for number, handler in before.items():
+            signal.signal(number, handler)
         progress.logger.removeHandler(notes)

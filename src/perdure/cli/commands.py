@@ -111,6 +111,7 @@ def predict(
     inputs: Annotated[list[str] | None, Argument(metavar="[INPUT]...", help="Images, folders or tables.")] = None,
     text: Annotated[list[str] | None, Option(metavar="STRING", help="A text to classify. May be repeated.")] = None,
     top: Annotated[int | None, Option(metavar="K", min=1, help="Give the K likeliest classes.")] = None,
+    task: Annotated[int | None, Option(metavar="N", min=1, help="Choose among the classes of the Nth batch.")] = None,
     skip_bad: SkipBad = False,
     input_column: InputColumn = None,
     device: Device = None,
@@ -127,7 +128,7 @@ def predict(
         raise PerdureError(f"--text needs a model of texts, and {model} takes {opened.kind}s.")
     if opened.kind == "text" and (missing := [path for path in paths if not os.path.lexists(path)]):
         raise PerdureError(f"There is no table at {missing[0]}. Check the path, or give a text with --text.")
-    results = opened.predict([*paths, *(text or ())], top=top, skip_bad=skip_bad, input_column=input_column)
+    results = opened.predict([*paths, *(text or ())], top=top, task=task, skip_bad=skip_bad, input_column=input_column)
     answer(json.dumps(result.as_dict()) if as_json else show.prediction(result) for result in results)
 
 

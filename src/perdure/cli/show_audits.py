@@ -70,7 +70,7 @@ def _difference(difference: Difference) -> str:
 
 
 def _figures(columns: list[tuple[str, Figures]] | list[tuple[str, Audit]]) -> list[str]:
-    names = [name for name in Figures.model_fields if name != "matrix"]
+    names = [name for name, field in Figures.model_fields.items() if field.annotation is float]
     rows = [(name.replace("_", " "), *(f"{getattr(each, name):z.2%}" for _, each in columns)) for name in names]
     return table([("", *(title for title, _ in columns)), ("tasks", *(len(x.matrix) for _, x in columns)), *rows])
 

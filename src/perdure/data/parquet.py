@@ -21,7 +21,7 @@ _BATCH_ROWS = 16
 
 
 def read(path: Path, wanted: Wanted) -> Source:
-    with _opened(path) as file:
+    with opened_file(path) as file:
         schema, count = file.schema_arrow, file.metadata.num_rows
         input_at, label_at = wanted.choose(schema.names, path)
         column = schema.field(input_at)
@@ -35,7 +35,7 @@ def read(path: Path, wanted: Wanted) -> Source:
     check_kind("image", wanted.kind, f"The column {column.name!r} of {path}")
 
     def records() -> Iterator[Record]:
-        with _opened(path) as file:
+        with opened_file(path) as file:
             batches = file.iter_batches(_BATCH_ROWS, columns=[column.name], use_threads=False)
             images = (cell for batch in batches for cell in batch.column(0).to_pylist())
             for number, (cell, label) in enumerate(zip(images, labels, strict=True), 1):
@@ -46,7 +46,7 @@ def read(path: Path, wanted: Wanted) -> Source:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[pq.ParquetFile]:
+def opened_file(path: Path) -> Iterator[pq.ParquetFile]:
     try:
         # With a buffer and no read-ahead, Arrow holds one page at a time, not a row group's whole column.
         with path.open("rb") as stream:
@@ -82,7 +82,7 @@ def _values(file: pq.ParquetFile, column: pa.Field, path: Path) -> list[Any]:
 
 def _labels(file: pq.ParquetFile, column: pa.Field, path: Path) -> list[str]:
     values = _values(file, column, path)
-    feature = _feature(file.schema_arrow, column.name)
+    feature = feature_of(file.schema_arrow, column.name)
     names = feature.get("names") if pa.types.is_integer(column.type) else None
     spelled = {}
     for value in dict.fromkeys(values):
@@ -100,7 +100,7 @@ def _labels(file: pq.ParquetFile, column: pa.Field, path: Path) -> list[str]:
     return [spelled[value] for value in values]
 
 
-def _feature(schema: pa.Schema, name: str) -> dict[str, Any]:
+def feature_of(schema: pa.Schema, name: str) -> dict[str, Any]:
     """What Hugging Face's metadata says of a column, if anything."""
     try:
         return dict(json.loads(schema.metadata[b"huggingface"])["info"]["features"][name])

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from perdure.data.files import children
-from perdure.data.parquet import _feature, _opened
+from perdure.data.parquet import feature_of, opened_file
 from perdure.datasets.cache import remembered
 from perdure.datasets.dataset import Split, checked_labels, damaged
 from perdure.datasets.pixels import stacked
@@ -17,15 +17,15 @@ from perdure.errors import PerdureError
 def has_columns(folder: Path, *columns: str) -> bool:
     """Whether the folder holds shards, and they have these columns."""
     for path in _present(folder, "train") or _present(folder, "test"):
-        with _opened(path) as file:
+        with opened_file(path) as file:
             return set(columns) <= set(file.schema_arrow.names)
     return False
 
 
 def class_names(folder: Path, column: str) -> tuple[str, ...]:
     path = _shards(folder, "train")[0]
-    with _opened(path) as file:
-        names = _feature(file.schema_arrow, column).get("names")
+    with opened_file(path) as file:
+        names = feature_of(file.schema_arrow, column).get("names")
     if not names:
         raise PerdureError(f"{path} does not name the classes of {column!r}. Use the files as Hugging Face has them.")
     return tuple(map(str, names))
@@ -53,7 +53,7 @@ def _images(path: Path, column: str, side: int, channels: int) -> np.ndarray:
 
 
 def _column(path: Path, name: str) -> list:
-    with _opened(path) as file:
+    with opened_file(path) as file:
         if name not in file.schema_arrow.names:
             raise damaged(path, f"it has no column {name!r}")
         return file.read(columns=[name], use_threads=False).column(0).to_pylist()

@@ -104,7 +104,7 @@ def _optimiser(net: Net, stage: Fit) -> torch.optim.Optimizer:
         for module in ([net.head] if stage.head_only else rates)
     ]
     if train.optimiser == "sgd":
-        return torch.optim.SGD(groups, momentum=train.momentum, weight_decay=train.weight_decay)
+        return torch.optim.SGD(groups, momentum=train.momentum, weight_decay=train.weight_decay, fused=True)
     kind = torch.optim.AdamW if train.optimiser == "adamw" else torch.optim.Adam
     return kind(groups, weight_decay=train.weight_decay, fused=True)
 

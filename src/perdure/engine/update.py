@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
-from importlib.metadata import version as installed
 
 import numpy as np
 import torch
@@ -18,7 +17,7 @@ from perdure.data.holdout import Division, divide
 from perdure.data.probe import Probe
 from perdure.data.source import Source
 from perdure.data.spool import Listed, Spool
-from perdure.engine.learner import Learner
+from perdure.engine.learner import Learner, libraries
 from perdure.engine.step import step
 from perdure.errors import listing
 from perdure.settings.spec import GateSpec, General, ProbeSpec
@@ -26,8 +25,6 @@ from perdure.store.answers import dump_answers, read_baseline
 from perdure.store.marks import UNKNOWN, Marks
 from perdure.store.records import Decision, Files, Version
 from perdure.store.writer import Writer
-
-LIBRARIES = ("perdure", "torch", "timm", "transformers", "tokenizers", "pillow", "numpy", "safetensors")
 
 
 def update(
@@ -82,7 +79,9 @@ class _Update:
         held = self._hold_out(division, holdout)
         baselines = list(self._baselines(held))
         train = self._examples(self.listed.rows[division.train], self.batch[division.train])
-        task = Task(len(self.lineage), self.names, train, held.examples, known=len(self.known))
+        task = Task(
+            sum(len(each.tasks) for each in self.lineage), self.names, train, held.examples, known=len(self.known)
+        )
         scores = step(self.method, self.net, task).numpy()
         self.method.absorb(self.net, held.take(held.probe), held.take(held.spent))
         if self.method.frozen:
@@ -207,9 +206,10 @@ class _Update:
             parent=writer.index.current,
             classes=self.classes,
             examples=examples.tolist(),
+            tasks=(np.unique(self.batch.classes).tolist(),),
             recipe=self.recipe.values(),
             backbone=self.learner.backbone,
-            libraries={name: installed(name) for name in LIBRARIES},
+            libraries=libraries(),
             forced=forced,
             files=Files(
                 **self.learner.save(writer, self.parent),

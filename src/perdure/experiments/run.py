@@ -3,6 +3,7 @@
 import hashlib
 import json
 import time
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -60,6 +61,8 @@ class _Run:
         self.state = nn.ModuleDict({"net": self.net, "method": self.method})
         self.start, self.optimiser = Position(), Optimiser()
         self.epochs: list[Epoch] = []
+        if not self.method.frozen:
+            import_module("torch._dynamo")  # the first optimiser imports it, which is no part of a method's time
         self.meter, self.saved_at = Meter(self.net.device), time.monotonic()
 
     def finish(self) -> None:

@@ -26,9 +26,7 @@ def read_baseline(store: Store, version: Version, fingerprints: np.ndarray) -> B
     arrays = safetensors.numpy.load(store.read(version.files.answers))
     rows = Marks(arrays["fingerprints"], arrays["classes"]).find(fingerprints)
     met, records = rows != UNKNOWN, blank(len(rows))
-    # A version that held nothing out may have stored empty marks and no other field.
-    if met.any():
-        records["prediction"][met] = arrays["classes"][rows[met]]
-        for name in COMPARED:
-            records[name][met] = arrays[name][rows[met]]
-    return Baseline(version.number, len(version.classes), records, tuple(map(int, arrays.get("named", ()))))
+    records["prediction"][met] = arrays["classes"][rows[met]]
+    for name in COMPARED:
+        records[name][met] = arrays[name][rows[met]]
+    return Baseline(version.number, len(version.classes), records, tuple(map(int, arrays["named"])))

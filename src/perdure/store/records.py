@@ -34,6 +34,8 @@ class Version(Spec):
     classes: tuple[str, ...]
     examples: tuple[int, ...]
     """How many examples of each class this version and its ancestors learned."""
+    tasks: tuple[tuple[int, ...], ...]
+    """The positions of the classes in each task that this version added: one for an update, and all of a run's."""
     recipe: dict[str, Any]
     backbone: dict[str, Any]
     libraries: dict[str, str]

@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 from pathlib import Path
 from typing import TypeVar
 
@@ -104,7 +105,11 @@ def find_runs(folder: Path) -> list[RunFolder]:
 
 def model_folder(path: Path) -> Path:
     """A run's folder stands for the model that the run left in it."""
-    return path / MODEL if (path / RUN).is_file() else path
+    if not os.path.isfile(path / RUN):  # noqa: PTH113 (this one never raises)
+        return path
+    if not (path / MODEL).exists():
+        raise PerdureError(f"The run in {path} has not finished, so it has no model. Repeat its command to resume it.")
+    return path / MODEL
 
 
 def write_record(path: Path, record: Spec) -> None:

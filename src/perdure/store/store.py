@@ -47,13 +47,17 @@ class Store:
     def decision(self, name: str) -> Decision:
         return self._record(name, Decision)
 
-    def lineage(self) -> Iterator[Version]:
-        """The current version, its parent, and so on back to the first."""
-        number = self.index.current
+    def lineage(self, number: int | None = None) -> Iterator[Version]:
+        """This version or the current one, its parent, and so on back to the first."""
+        number = self.index.current if number is None else number
         while number is not None:
             version = self.version(number)
             yield version
             number = version.parent
+
+    def tasks(self, version: Version) -> list[tuple[int, ...]]:
+        """The positions of the classes in each task that led to this version, oldest first."""
+        return [task for each in reversed(list(self.lineage(version.number))) for task in each.tasks]
 
     def owns(self, path: Path) -> bool:
         """Whether writing there could harm the model."""

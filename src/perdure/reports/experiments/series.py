@@ -64,14 +64,7 @@ def mean_matrix(runs: Sequence[Figures]) -> np.ndarray:
 
 def overall(runs: Sequence[Audit]) -> np.ndarray:
     """(tasks,): the accuracy on the tasks so far, after each one."""
-    curves = []
-    for run in runs:
-        # An audit keeps no counts of examples. Counts of classes give the same weights on a balanced test set.
-        weights = np.diff([0, *(standing.classes for standing in run.standings or ())])
-        if not weights.size or not weights.all():
-            weights = np.ones(len(run.matrix), int)
-        curves.append(np.tril(np.array(run.matrix, float)) @ weights / weights.cumsum())
-    return np.mean(curves, axis=0)
+    return np.mean([run.incremental_accuracies for run in runs], axis=0)
 
 
 def history(runs: Sequence[Audit], most: int) -> History | None:

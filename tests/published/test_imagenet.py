@@ -4,7 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
-from datasets.layouts import plain, put
+from published.layouts import plain, put
 from scipy.io import savemat
 
 from perdure.datasets.catalogue import load

@@ -1,7 +1,7 @@
 import shutil
 
 import pytest
-from datasets.layouts import FINE, TEN, assert_holds, cifar10, cifar100, parquet, put, splits
+from published.layouts import FINE, TEN, assert_holds, cifar10, cifar100, parquet, put, splits
 
 from perdure.datasets import cache as caching
 from perdure.datasets import shards

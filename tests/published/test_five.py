@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from datasets.layouts import cifar10, mnist, notmnist, put, svhn
+from published.layouts import cifar10, mnist, notmnist, put, svhn
 
 from perdure.datasets.catalogue import load
 from perdure.errors import PerdureError

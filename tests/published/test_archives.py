@@ -5,7 +5,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from datasets.layouts import assert_holds, cifar10, mnist
+from published.layouts import assert_holds, cifar10, mnist
 
 from perdure.datasets.archives import unpacked
 from perdure.datasets.catalogue import load

@@ -1,5 +1,5 @@
 import pytest
-from datasets.layouts import assert_holds, mnist, parquet, splits
+from published.layouts import assert_holds, mnist, parquet, splits
 
 from perdure.datasets.catalogue import load
 from perdure.errors import PerdureError

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from threading import Thread
 
 import pytest
-from datasets.layouts import assert_holds, cifar10, mnist
+from published.layouts import assert_holds, cifar10, mnist
 
 from perdure.datasets import catalogue
 from perdure.datasets.catalogue import NAMES, load
