@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import random
 import statistics
 import subprocess
 import sys
@@ -77,7 +78,8 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="a data set with train and test splits")
     parser.add_argument("--batches", type=int, required=True, help="a month is this share of the classes")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--no-accuracy", action="store_true")
+    parser.add_argument("--most", type=int, help="time a random sample of so many where a job has more inputs")
+    parser.add_argument("--accuracy", action="store_true", help="compare accuracies on all the data, and time nothing")
     options = parser.parse_args()
     logging.getLogger("perdure").setLevel(logging.ERROR)
     train, test = examples(options.data, "train"), examples(options.data, "test")
@@ -85,16 +87,19 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         model, head = folder / "model", folder / "head"
+        if options.accuracy:
+            return accuracies(train, test, folder)
         with on_disk(first) as data:
             perdure.learn(model, data, new=True)
-        compare("learn a month", "learn", second, model, head, options.rounds)
-        compare(
-            "learn all but one", "learn", [x for month in (second, *rest) for x in month], model, head, options.rounds
-        )
-        compare("predict one", "predict", test[:1], model, head, options.rounds)
-        compare("predict the test split", "predict", test, model, head, options.rounds)
-        if not options.no_accuracy:
-            accuracies(train, test, folder)
+        for what, verb, batch in (
+            ("learn a month", "learn", second),
+            ("learn all but one", "learn", [x for month in (second, *rest) for x in month]),
+            ("predict one", "predict", test[:1]),
+            ("predict the test split", "predict", test),
+        ):
+            sample = random.Random(0).sample(batch, min(options.most or len(batch), len(batch)))
+            compare(what, verb, sample, model, head, options.rounds)
+    return None
 
 
 if __name__ == "__main__":

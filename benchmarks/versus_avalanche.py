@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 import avalanche_side
+from common import perdure
 
-import perdure
 from perdure.auditing.runs import Audit
 from perdure.auditing.study import difference
 from perdure.experiments.experiment import prepare, resolve, unresolved
@@ -48,10 +48,10 @@ def figures(audit: Audit) -> dict[str, float]:
 
 
 def ours(options: argparse.Namespace, settings: dict[str, Any]) -> Audit:
+    words = [settings["method"], options.benchmark, "--scenario", options.scenario]
+    words += [word for key, value in settings.items() for word in ("--set", f"{key}={value}")]
     with tempfile.TemporaryDirectory() as out:
-        return perdure.run(
-            settings["method"], options.benchmark, out, data=options.data, scenario=options.scenario, settings=settings
-        )
+        return Audit(**perdure("run", *words, "--out", out, *(["--data", options.data] if options.data else [])))
 
 
 def spread(values: list[float]) -> str:
