@@ -12,6 +12,7 @@ from typing import Any
 import avalanche_side
 from common import perdure
 
+from perdure import run
 from perdure.auditing.runs import Audit
 from perdure.auditing.study import difference
 from perdure.experiments.experiment import prepare, resolve, unresolved
@@ -48,9 +49,12 @@ def figures(audit: Audit) -> dict[str, float]:
 
 
 def ours(options: argparse.Namespace, settings: dict[str, Any]) -> Audit:
+    """A timed run goes through the command, as a user's does."""
     words = [settings["method"], options.benchmark, "--scenario", options.scenario]
     words += [word for key, value in settings.items() for word in ("--set", f"{key}={value}")]
     with tempfile.TemporaryDirectory() as out:
+        if not options.timed:
+            return run(*words[:2], out, data=options.data, scenario=options.scenario, settings=settings)
         return Audit(**perdure("run", *words, "--out", out, *(["--data", options.data] if options.data else [])))
 
 

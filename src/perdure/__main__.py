@@ -13,7 +13,8 @@ def run() -> None:
     gc.set_threshold(100_000)
     if "OMP_WAIT_POLICY" not in os.environ:
         # By default torch's threads spin for so long that one busy core makes them three times slower.
-        os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+        # A tenth of this count would put them to sleep a hundred times in every training step.
+        os.environ.setdefault("GOMP_SPINCOUNT", "30000")
     if platform.libc_ver()[0] == "glibc":
         # glibc hands freed activations back to the system after every training step, and then faults them in again.
         ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, 2**30)
