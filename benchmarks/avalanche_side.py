@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from avalanche import training
 from avalanche.benchmarks import nc_benchmark
-from avalanche.training.plugins import EvaluationPlugin
+from avalanche.training.plugins import EvaluationPlugin, SynapticIntelligencePlugin
 from PIL import Image
 from torch import nn
 from torchvision import transforms
@@ -29,6 +29,17 @@ class Pictures(torch.utils.data.Dataset):
 
     def __getitem__(self, row: int) -> tuple[Image.Image, int]:
         return Image.fromarray(self.images[row].squeeze()), self.targets[row]
+
+
+def remove_extras() -> None:
+    """Two things that Avalanche adds to the published methods, and has no setting for."""
+    update = SynapticIntelligencePlugin.update_ewc_data
+
+    def uncapped(net: Any, ewc_data: Any, syn_data: Any, _: float, *rest: Any, **named: Any) -> None:
+        update(net, ewc_data, syn_data, float("inf"), *rest, **named)
+
+    SynapticIntelligencePlugin.update_ewc_data = staticmethod(uncapped)
+    torch.flip = lambda images, _: images
 
 
 def strategy(method: str, settings: dict[str, Any], model: nn.Sequential, tasks: int) -> Any:

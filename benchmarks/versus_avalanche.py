@@ -28,8 +28,8 @@ ALIKE = {
     "train.lr": 0.05,
     "fisher.estimator": "batch-empirical",
     "fisher.examples": "unset",
-    "ewc.strength": 100,
-    "si.strength": 0.5,
+    "ewc.strength": 3000,
+    "si.strength": 100,
     "si.damping": 0.1,
     "lwf.strength": 1,
     "memory.size": 500,
@@ -71,7 +71,10 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE")
     parser.add_argument("--timed", action="store_true", help="also run in float32, and report the ratios of time")
+    parser.add_argument("--plain", action="store_true", help="lift Avalanche's cap on SI and its mirroring in iCaRL")
     options = parser.parse_args()
+    if options.plain:
+        avalanche_side.remove_extras()
     logging.getLogger("perdure").setLevel(logging.ERROR)
     warnings.simplefilter("ignore")
     benchmark, pools = parse(options.benchmark), cache(partial(pool.load, folder=options.data))

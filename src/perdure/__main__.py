@@ -1,11 +1,9 @@
 """The `perdure` process. What is tuned here is global, so the Python API leaves it to its caller."""
 
-import ctypes
 import gc
 import os
-import platform
 
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+from perdure import allocator
 
 
 def run() -> None:
@@ -15,10 +13,7 @@ def run() -> None:
         # By default torch's threads spin for so long that one busy core makes them three times slower.
         # A tenth of this count would put them to sleep a hundred times in every training step.
         os.environ.setdefault("GOMP_SPINCOUNT", "30000")
-    if platform.libc_ver()[0] == "glibc":
-        # glibc hands freed activations back to the system after every training step, and then faults them in again.
-        ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, 2**30)
-        ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 2**25)
+    allocator.keep_freed_memory()
     from perdure.cli import main
 
     try:

@@ -8,6 +8,10 @@ class PerdureError(Exception):
     """Bad input or usage. The message says what is wrong, where, and what to do; nothing was changed."""
 
 
+class DivergedError(PerdureError):
+    """Numbers stopped being finite. The same settings would do that again."""
+
+
 def listing(names: Iterable[object], most: int = 8) -> str:
     """Quote names for a message, and count those past the first few."""
     quoted = [repr(str(name)) for name in names]

@@ -5,9 +5,12 @@ from experiments.sets import QUICK, quick
 from scipy import stats
 
 import perdure
+from perdure.auditing.study import intransigence
 from perdure.experiments import run as running
 
-SETTINGS = "[set]\n" + "\n".join(f"{key} = {value!r}" for key, value in QUICK.items() if key != "ridge.features")
+SETTINGS = "[set]\n" + "\n".join(
+    f"{key} = {value!r}" for key, value in QUICK.items() if key not in ("ridge.features", "memory.size")
+)
 
 
 def grid_file(folder, text, settings=SETTINGS):
@@ -91,3 +94,16 @@ def test_a_fault_in_any_run_is_refused_before_the_first_starts(tmp_path, data, t
     done = run("grid", grid_file(tmp_path, text, ""), "--out", tmp_path / "out", "--data", data)
     assert (done.status, cause in done.err) == (2, True), done.err
     assert not (tmp_path / "out").exists()
+
+
+def test_intransigence_is_against_the_joint_run_with_the_same_settings(tmp_path, data):
+    file = grid_file(tmp_path, 'recipes = ["joint", "naive"]\nvary.image_size = [2, 8]')
+    slow, fast, _, naive = perdure.grid(file, tmp_path / "out", data=data).runs
+    assert slow.intransigence == fast.intransigence == 0
+    assert naive.intransigence == intransigence(naive, fast) != intransigence(naive, slow)
+
+
+def test_a_file_that_would_hide_finished_runs_is_refused(tmp_path, data):
+    perdure.grid(grid_file(tmp_path, 'recipes = "naive"'), tmp_path / "out", data=data)
+    done = run("grid", grid_file(tmp_path, 'recipes = "er"'), "--out", tmp_path / "out", "--data", data)
+    assert (done.status, "holds a different grid" in done.err) == (2, True)

@@ -4,6 +4,7 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
+import safetensors.numpy
 import torch
 from api.journeys import RECIPES, folder, run, snapshot, state, table, vectors
 from experiments.sets import quick, write_fashion
@@ -92,6 +93,7 @@ def test_with_task_ids_other_heads_get_no_gradient(tmp_path, data):
         heads.append(perdure.load(tmp_path / str(count))._net.head.weight)
     torch.testing.assert_close(*heads, atol=1e-4, rtol=1e-3)
     assert result.final_accuracy == result.label_spaces["task"].final_accuracy
+    assert result.matrix[0][1:] == [None, None] != result.label_spaces["task"].matrix[0][1:]
 
 
 def test_the_domain_scenario_keeps_one_set_of_outputs_and_has_forward_transfer(tmp_path, data):
@@ -161,6 +163,8 @@ def test_a_finished_run_is_only_audited_and_a_different_one_is_refused(tmp_path,
         ("er fashion-mnist-5 --set memory.per_class=5", "balanced or herding"),
         ("er fashion-mnist-5 --set probe.keep=nothing", "stores examples"),
         ("er-ace fashion-mnist-5 --set fill=herding", "needs memory.fill=stream"),
+        ("er+trend fashion-mnist-5 --set epochs=2", "a third to act on it"),
+        ("er data-2 --preset paper", "your own data"),
         ("lda fashion-mnist-5 --set all_outputs=true", "solves for its head"),
     ],
 )
@@ -197,3 +201,48 @@ def test_learn_keeps_a_replay_memory_private_and_refuses_joint(tmp_path):
     assert holders == {"probe"}
     with pytest.raises(PerdureError, match="all the old data"):
         perdure.learn(tmp_path / "joint", inputs, labels, new=True, recipe="joint")
+
+
+@pytest.mark.parametrize("recipe", ["ewc", "si"])
+def test_no_strength_makes_sgd_diverge(tmp_path, data, recipe):
+    settings = {"strength": 1e12, "optimiser": "sgd", "lr": 0.01}
+    result = quick(recipe, tmp_path / "run", data, settings=settings, scenario="task")
+    assert result.matrix[-1][0] == pytest.approx(result.matrix[0][0], abs=0.1)
+
+
+def test_a_diverged_run_gives_way_to_one_that_follows_the_advice(tmp_path, data):
+    with pytest.raises(PerdureError, match=r"train\.lr"):
+        quick("er", tmp_path / "run", data, settings={"lr": 1e30, "optimiser": "sgd"})
+    assert figures(quick("er", tmp_path / "run", data)) == figures(quick("er", tmp_path / "fresh", data))
+
+
+def test_what_a_kill_left_of_a_checkpoint_is_removed(tmp_path, data):
+    quick("er", out := tmp_path / "run", data)
+    before = snapshot(out)
+    for name in (".0123.tmp", "checkpoint.safetensors"):
+        (out / name).touch()
+    quick("er", out, data)
+    assert snapshot(out) == before
+
+
+def test_another_module_is_another_run(tmp_path, data):
+    def module(width):
+        return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3 * 8 * 8, width))
+
+    first = quick("lda", tmp_path, data, backbone=module(8))
+    assert quick("lda", tmp_path, data, backbone=module(8)) == first
+    with pytest.raises(PerdureError, match="different run, with backbone"):
+        quick("lda", tmp_path, data, backbone=module(9))
+
+
+def test_a_runs_model_remembers_every_example_once(tmp_path):
+    folder(tmp_path / "shop/train", "abcd")
+    folder(tmp_path / "shop/test", "abcd", each=2, seed=1)
+    quick("lda", out := tmp_path / "run", tmp_path / "shop", "data-2")
+    assert safetensors.numpy.load(state(out / "model")["method"])["estimators.lda.counts"].tolist() == [12] * 4
+    assert not perdure.learn(out, tmp_path / "shop").changed
+
+
+def test_a_draw_of_one_example_passes_batch_norm(tmp_path, data):
+    result = quick("a-gem", tmp_path, data, settings={"backbone": "convnet", "examples": 1, "epochs": 10})
+    assert result.label_spaces["task"].learning_accuracy > 0.6

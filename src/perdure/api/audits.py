@@ -40,7 +40,10 @@ def compare(*paths: str | os.PathLike[str]) -> Study:
     """Audit runs, grids and files together, and compare each variant with the first, paired by seed and order."""
     if not paths:
         raise PerdureError(f"There is nothing to compare. {TAKES}")
-    return study([audit(each) for path in paths for each in _members(as_path(path, "PATH"))])
+    found = study([audit(each) for path in paths for each in _members(as_path(path, "PATH"))])
+    if (count := len({variant.protocol for variant in found.variants})) > 1:
+        progress.note(f"The runs have {count} protocols. Only those with the same one are compared.")
+    return found
 
 
 def _in_memory(results: Any, where: str) -> Audit:

@@ -1,6 +1,7 @@
 """run and grid: experiments on benchmarks."""
 
 import os
+import zlib
 from collections.abc import Callable, Mapping
 from functools import cache, partial
 from typing import Any, get_args
@@ -22,9 +23,11 @@ from perdure.experiments.experiment import prepare, resolve
 from perdure.experiments.grid import conduct_all
 from perdure.experiments.grid_file import cells
 from perdure.experiments.run import conduct
+from perdure.methods import registry
 from perdure.scenarios import pool
-from perdure.scenarios.spec import parse
+from perdure.scenarios.spec import OWN_DATA, parse
 from perdure.store.runs import MODEL
+from perdure.store.store import PROBE
 
 
 def run(
@@ -48,15 +51,20 @@ def run(
     _check_choice("preset", preset, get_args(Preset))
     check_names(benchmark=benchmark)
     cut = parse(benchmark or "")
-    resolved = resolve(
-        chosen_values(recipe, backbone, settings) | ({} if seed is None else {"seed": seed}), cut, preset
-    )
+    chosen: dict[str, Any] = chosen_values(recipe, backbone, settings) | ({} if seed is None else {"seed": seed})
+    if isinstance(backbone, nn.Module):
+        shapes = [(name, getattr(each, "shape", None)) for name, each in backbone.state_dict().items()]
+        chosen["backbone"] += f" {zlib.crc32(repr((backbone, shapes)).encode()):08x}"
+    resolved = resolve(chosen, cut, preset)
     experiment = prepare(resolved, cut, scenario, preset, _pools(data, input_column, label_column))
     folders.check(path, experiment.setup)
     if (path / MODEL).exists():
         progress.note(f"The run in {path} has already finished.")
+        folders.sweep(path)
     else:
         conduct(experiment, path, where, backbone if isinstance(backbone, nn.Module) else None)
+        if experiment.benchmark.dataset == OWN_DATA and registry.find(experiment.setup.method).keeps_inputs:
+            progress.note(f"The model keeps some of your examples in {path / MODEL / PROBE}, to replay them.")
     return audit(path)
 
 

@@ -52,7 +52,7 @@ def by_label_space(run: Logits) -> dict[LabelSpace, Figures]:
         for step in range(tasks):
             scores, labels = run.values[step][rows], run.labels[rows]
             for space, cells in matrices.items():
-                if task <= step or space != "seen":
+                if task <= step or (space != "seen" and scores.max() != -np.inf):
                     cells[step, task] = accuracy(scores, labels, run.competing(space, step, task))
     weights, lower = np.bincount(run.example_tasks), np.tril_indices(tasks)
     return {space: figures(cells, weights) for space, cells in matrices.items() if not np.isnan(cells[lower]).any()}

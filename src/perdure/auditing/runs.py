@@ -78,13 +78,14 @@ class Audit(Figures):
 def audit_logits(run: Logits, space: LabelSpace = "seen", first_epochs: Sequence[np.ndarray | None] = ()) -> Audit:
     """`first_epochs` has each task's logits for its own examples after one epoch, where there was one."""
     spaces = by_label_space(run)
+    lower = [[cell if j <= i else None for j, cell in enumerate(row)] for i, row in enumerate(spaces[space].matrix)]
     early = [
         accuracy(logits, run.labels[run.example_tasks == task], run.competing(space, task, task))
         for task, logits in enumerate(first_epochs)
         if task and logits is not None
     ]
     return Audit(
-        **dict(spaces[space]),
+        **dict(spaces[space].model_copy(update={"matrix": lower})),
         label_spaces=spaces,
         standings=standings(run),
         forward_transfer=_forward_transfer(run, space),

@@ -93,8 +93,9 @@ def study(audits: Sequence[Audit]) -> Study:
         protocols[protocol][_name(setup, siblings)].setdefault((setup.seed, setup.order), position)
     variants, comparisons = [], []
     for protocol, groups in protocols.items():
-        joint = next((group for name, group in groups.items() if name.split()[0] == "joint"), {})
+        settings = {name: setups[next(iter(group.values()))].settings for name, group in groups.items()}
         for name, group in groups.items():
+            joint = groups.get(_nearest_joint(settings[name], settings), {})
             for key in group.keys() & joint.keys():
                 gap = intransigence(runs[group[key]], runs[joint[key]])
                 runs[group[key]] = runs[group[key]].model_copy(update={"intransigence": gap})
@@ -135,6 +136,17 @@ def difference(values: Sequence[float]) -> Difference:
     return Difference(
         mean=mean, low=low, high=high, verdict="higher" if low > 0 else "lower" if high < 0 else "inconclusive"
     )
+
+
+def _nearest_joint(ours: dict[str, Any], variants: dict[str, dict[str, Any]]) -> str:
+    """The name of the joint variant that shares most of these settings. Empty if there is not just one."""
+    agreement = {
+        name: sum(ours.get(key) == value for key, value in theirs.items() if key not in PAIRED_BY)
+        for name, theirs in variants.items()
+        if name.split()[0] == "joint"
+    }
+    best = [name for name, shared in agreement.items() if shared == max(agreement.values())]
+    return best[0] if len(best) == 1 else ""
 
 
 def _name(setup: Setup, siblings: Sequence[Setup]) -> str:

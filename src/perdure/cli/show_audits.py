@@ -81,7 +81,7 @@ def audit(result: Audit) -> Iterator[str]:
             plain(f"{setup.method} on {describe(setup)}. A single seed ({setup.seed}), order {setup.order}."),
             "",
         )
-    spaces = sorted((result.label_spaces or {}).items(), key=lambda item: item[1].matrix != result.matrix)
+    spaces = sorted((result.label_spaces or {}).items(), key=lambda item: item[0] != (setup.space if setup else "seen"))
     yield from _figures([(LABEL_SPACES[space], figures) for space, figures in spaces] or [(str(result.path), result)])
     yield from ("", FOOTNOTE)
     more = {"Forward transfer": result.forward_transfer, "Accuracy after one epoch": result.accuracy_after_one_epoch}
@@ -90,10 +90,7 @@ def audit(result: Audit) -> Iterator[str]:
         peak = f", held at most {cost.peak_bytes / 1e6:,.0f} MB" if cost.peak_bytes else ""
         yield f"Learning took {cost.seconds:,.1f} s{peak}, and left {cost.stored_bytes / 1e6:,.1f} MB of state."
     if len(result.matrix) <= MOST_COLUMNS:
-        cells = [
-            [f"{100 * cell:.1f}" if cell is not None and j <= i else "" for j, cell in enumerate(row)]
-            for i, row in enumerate(result.matrix)
-        ]
+        cells = [[f"{100 * cell:.1f}" if cell is not None else "" for cell in row] for row in result.matrix]
         yield "\nAccuracy in percent on each task:"
         yield from table([("after", *range(1, len(cells) + 1)), *((i, *row) for i, row in enumerate(cells, 1))])
     if result.standings:

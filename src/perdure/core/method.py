@@ -78,5 +78,9 @@ class Wrapper(nn.Module, ABC):
         super().__init__()
         self.recipe = recipe
 
+    @classmethod
+    def check(cls, recipe: Recipe) -> None:
+        """Raise PerdureError for settings under which it cannot work."""
+
     @abstractmethod
     def edit(self, plan: list[Stage], host: Any, net: Net, task: Task) -> list[Stage]: ...

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from perdure import progress
 from perdure.core.task import Examples, Task
-from perdure.errors import PerdureError
+from perdure.errors import DivergedError
 from perdure.ops.kernels import PackedLinear, autocast, fast_dtype
 from perdure.settings.spec import Intake, Precision
 
@@ -101,7 +101,10 @@ class Net(nn.Module):
             with torch.no_grad(), autocast(device, dtype):
                 features = twin(inputs.to(device)).float()
             if not features.isfinite().all():
-                raise PerdureError("The backbone gave features that are not finite numbers. Check its weights.")
+                raise DivergedError(
+                    "The backbone gave features that are not finite numbers. "
+                    "Check its weights, or lower train.lr if it was trained."
+                )
             return features
 
         return encode

@@ -13,10 +13,8 @@ from perdure.core.part import Step
 from perdure.core.stage import Fit
 from perdure.core.streams import stream
 from perdure.core.task import Task
-from perdure.errors import PerdureError
+from perdure.errors import DivergedError
 from perdure.settings.spec import TrainSpec
-
-PRETRAINED_RATE, SCRATCH_RATE = 3e-5, 3e-3
 
 
 class Pause(NamedTuple):
@@ -62,7 +60,7 @@ def epochs(stage: Fit, net: Net, task: Task, seed: int, resume: Pause | None = N
                 for part in stage.parts:
                     part.epoch_end(step)
             if not total.isfinite():
-                raise PerdureError(
+                raise DivergedError(
                     f"The loss stopped being finite in epoch {epoch + 1} of the stage {stage.name!r}. "
                     "Lower train.lr and train.head_lr, or the strength of a penalty. No model was changed."
                 )
@@ -96,9 +94,8 @@ def _schedule(train: TrainSpec, done: int, batches: int) -> float:
 
 
 def _optimiser(net: Net, stage: Fit) -> torch.optim.Optimizer:
-    train, pretrained = stage.train, net.backbone.pretrained
-    rate = train.lr or (PRETRAINED_RATE if pretrained else SCRATCH_RATE)
-    rates = {net.head: train.head_lr or (SCRATCH_RATE if pretrained else rate), net.backbone: rate}
+    train = stage.train
+    rates = dict(zip((net.backbone, net.head), train.rates(net.backbone.pretrained), strict=True))
     groups: list[dict[str, Any]] = [
         {"params": [weight for weight in module.parameters() if weight.requires_grad], "lr": rates[module]}
         for module in ([net.head] if stage.head_only else rates)

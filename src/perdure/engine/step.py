@@ -12,7 +12,7 @@ from perdure.core.stage import Fit
 from perdure.core.streams import stream
 from perdure.core.task import Task
 from perdure.engine.fit import fit
-from perdure.errors import PerdureError
+from perdure.errors import DivergedError
 from perdure.ops.calibration import calibrate
 from perdure.settings.spec import General
 
@@ -48,5 +48,5 @@ def step(method: Method, net: Net, task: Task, train: Trainer = fit, resume_at: 
 
 def _finite(scores: Tensor) -> Tensor:
     if not scores.isfinite().all():
-        raise PerdureError("The update gave scores that are not finite. Scale the inputs down, or lower the rates.")
+        raise DivergedError("The update gave scores that are not finite. Scale the inputs down, or lower the rates.")
     return scores

@@ -11,7 +11,7 @@ from perdure.nets.backbones import DEFAULTS, SMALL
 from perdure.scenarios import presets
 from perdure.scenarios.curriculum import Curriculum, cut
 from perdure.scenarios.pool import Pool
-from perdure.scenarios.spec import Benchmark, BenchmarkSpec
+from perdure.scenarios.spec import OWN_DATA, Benchmark, BenchmarkSpec
 from perdure.settings.recipe import Recipe, Values
 from perdure.settings.spec import General, ProbeSpec
 
@@ -35,9 +35,13 @@ def resolve(chosen: Values, benchmark: Benchmark, preset: Preset) -> Recipe:
     name = str(chosen.get("method", "auto"))
     keys, method = unresolved(name), registry.find(name)
     given = {keys.full_key(key): value for key, value in chosen.items()}
+    if benchmark.dataset == OWN_DATA and preset == "paper":
+        raise PerdureError("No paper has a protocol for your own data. Leave --preset out, and use --set.")
     usual = presets.values(preset, registry.names(name)[0], method.frozen, benchmark)
     if given.get("backbone", usual.get("backbone")) != usual.get("backbone") and not _from_scratch(given["backbone"]):
         usual.pop("image_size", None)
+    if given.keys() & {"memory.size", "memory.fill"}:
+        usual.pop("memory.per_class", None)
     recipe = registry.resolve({key: usual[key] for key in usual if key in keys.fields} | given, [BenchmarkSpec])
     if method.frozen and recipe[BenchmarkSpec].all_outputs:
         raise PerdureError(f"benchmark.all_outputs needs a head that is trained, and {name} solves for its head.")

@@ -1,7 +1,8 @@
 """Output folders: each holds one run or one grid, and has one writer."""
 
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -9,9 +10,9 @@ from filelock import FileLock, Timeout
 from perdure.auditing.runs import Setup
 from perdure.data.files import children
 from perdure.engine.learner import libraries
-from perdure.errors import PerdureError, listing
+from perdure.errors import DivergedError, PerdureError, listing
 from perdure.files import atomic
-from perdure.store.runs import RUN, RunFolder, RunRecord, write_record
+from perdure.store.runs import CHECKPOINT, DIVERGED, MODEL, RUN, TASKS, RunFolder, RunRecord, write_record
 from perdure.store.store import LOCK
 
 
@@ -33,7 +34,7 @@ def check(out: Path, setup: Setup) -> None:
     if not (out / RUN).exists():
         return check_empty(out, "run")
     theirs, ours = (each.model_dump(mode="json") for each in (RunFolder(out).setup(), setup))
-    if theirs == ours:
+    if theirs == ours or (out / DIVERGED).exists():
         return None
     if theirs["method"] == ours["method"] and theirs["preset"] == ours["preset"]:
         theirs, ours = (each | each["settings"] for each in (theirs, ours))
@@ -56,6 +57,23 @@ def claimed(out: Path, setup: Setup) -> Iterator[RunFolder]:
             raise BusyError(f"Another process is working on the run in {out}.") from error
         with held:
             check(out, setup)
-            if not (out / RUN).exists():
+            if (out / DIVERGED).exists():
+                shutil.rmtree(out / TASKS, ignore_errors=True)
+                (out / CHECKPOINT).unlink(missing_ok=True)
+            if (out / DIVERGED).exists() or not (out / RUN).exists():
                 write_record(out / RUN, RunRecord(setup=setup, libraries=libraries()))
-            yield RunFolder(out)
+                (out / DIVERGED).unlink(missing_ok=True)
+            try:
+                yield RunFolder(out)
+            except DivergedError:
+                (out / DIVERGED).touch()
+                raise
+            finally:
+                sweep(out)
+
+
+def sweep(out: Path) -> None:
+    """Remove what a kill may have left, since a checkpoint can hold inputs."""
+    for path in (*out.glob(atomic.UNFINISHED), *([out / CHECKPOINT] if (out / MODEL).exists() else [])):
+        with suppress(OSError):
+            path.unlink()

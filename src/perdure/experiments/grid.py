@@ -1,5 +1,6 @@
 """A grid: many runs in one folder. Finished ones are skipped, and several processes may share the work."""
 
+import gc
 import shutil
 import time
 from collections.abc import Callable
@@ -7,16 +8,16 @@ from pathlib import Path
 
 import torch
 
-from perdure import progress
+from perdure import allocator, progress
 from perdure.engine.learner import Learner
-from perdure.errors import PerdureError
+from perdure.errors import PerdureError, listing
 from perdure.experiments import folders
 from perdure.experiments.experiment import Experiment, prepare
 from perdure.experiments.grid_file import Cell
 from perdure.experiments.run import conduct
 from perdure.files import atomic
 from perdure.scenarios.pool import Pool
-from perdure.store.runs import GRID, MODEL, GridRecord, write_record
+from perdure.store.runs import GRID, MODEL, GridRecord, find_runs, write_record
 
 FIRST_TASKS = "first-tasks"
 SECONDS_BETWEEN_LOOKS = 2.0
@@ -32,6 +33,8 @@ def conduct_all(cells: list[Cell], out: Path, pools: Callable[[str], Pool], devi
         atomic.make_folder(out)
         write_record(out / GRID, GridRecord(runs=tuple(runs)))
     waiting = [name for name in runs if not (out / name / MODEL).exists()]
+    for name in runs.keys() - waiting:
+        folders.sweep(out / name)
     if len(waiting) < len(runs):
         progress.note(f"Skipped {len(runs) - len(waiting):,} of {len(runs):,} runs, which are finished.")
     numbers, busy, failures = {name: number for number, name in enumerate(runs, 1)}, set(), []
@@ -41,14 +44,18 @@ def conduct_all(cells: list[Cell], out: Path, pools: Callable[[str], Pool], devi
             time.sleep(SECONDS_BETWEEN_LOOKS)
         elif not (out / name / MODEL).exists():
             progress.note(f"Run {numbers[name]:,} of {len(runs):,}: {name}")
+        # What an earlier run left in this process must not count towards the peak of this one.
+        gc.collect()
+        allocator.release_freed_memory()
         try:
             conduct(prepared(runs[name]), out / name, device, shared=out / FIRST_TASKS)
         except folders.BusyError:
             busy.add(name)
             waiting.append(name)
-        except PerdureError as error:
-            progress.note(f"It failed: {error}")
-            failures.append(f"  {name}: {error}")
+        except Exception as error:  # such as running out of memory
+            cause = str(error) if isinstance(error, PerdureError) else f"{type(error).__name__}: {error}"
+            progress.note(f"It failed: {cause}")
+            failures.append(f"  {name}: {cause}")
     if failures:
         lines = "\n".join(failures)
         raise PerdureError(f"{len(failures):,} of {len(runs):,} runs failed:\n{lines}\n`audit` reads the others.")
@@ -76,4 +83,10 @@ def _checked(
         if net not in nets and not (out / name / MODEL).exists():
             nets.add(net)
             Learner.create(experiment.recipe, experiment.pool.kind, None, None, device)
+    earlier = find_runs(out) if (out / GRID).exists() else []
+    if dropped := [name for run in earlier if (name := run.path.relative_to(out).as_posix()) not in runs]:
+        raise PerdureError(
+            f"{out} holds a different grid, whose finished runs this file lacks: {listing(dropped, 3)}. "
+            "List them too, or choose another --out."
+        )
     return runs

@@ -7,6 +7,9 @@ import numpy as np
 from perdure.auditing.answers import blank
 from perdure.auditing.evidence import Evidence
 from perdure.auditing.gate import judge
+from perdure.core.task import Inputs
+from perdure.data.intake import fingerprint
+from perdure.data.spool import Spool
 from perdure.engine.learner import Learner, libraries
 from perdure.experiments.experiment import Experiment
 from perdure.settings.spec import GateSpec
@@ -16,10 +19,15 @@ from perdure.store.records import Decision, Files, Version
 from perdure.store.writer import creating
 
 
-def publish(path: Path, learner: Learner, experiment: Experiment, logits: np.ndarray) -> None:
-    """One version, with no probe and no ledger. Its log shows its accuracy on the scored examples, and no gate ran."""
+def publish(path: Path, learner: Learner, experiment: Experiment, logits: np.ndarray, inputs: Inputs) -> None:
+    """One version, with no probe. Its log shows its accuracy on the scored examples, and no gate ran."""
     setup, curriculum, train = experiment.setup, experiment.curriculum, experiment.curriculum.train
-    taught = np.concatenate([train.labels, *([curriculum.held_out.labels] if learner.method.frozen else [])])
+    portions = [train, curriculum.held_out] if learner.method.frozen else [train]
+    taught, ledger = np.concatenate([portion.labels for portion in portions]), Marks.joined([])
+    if isinstance(inputs, Spool):
+        # The user's own examples may come again in a later batch.
+        rows, intake = (row for portion in portions for row in portion.rows.tolist()), learner.net.backbone.intake
+        ledger = Marks(np.array([fingerprint(inputs.item(row), intake) for row in rows], np.uint64), taught)
     none = np.empty(0, np.int64)
     evidence = Evidence(
         setup.classes, curriculum.scored.labels, logits, (), none, none, taught, np.full(len(taught), -1)
@@ -32,7 +40,6 @@ def publish(path: Path, learner: Learner, experiment: Experiment, logits: np.nda
         verdict=judge(evidence, experiment.recipe[GateSpec]).model_copy(update={"findings": ()}),
     )
     with creating(path) as writer:
-        nothing = Marks.joined([])
         version = Version(
             number=1,
             parent=None,
@@ -45,8 +52,8 @@ def publish(path: Path, learner: Learner, experiment: Experiment, logits: np.nda
             forced=False,
             files=Files(
                 **learner.save(writer, None),
-                ledger=writer.put(nothing.dump()),
-                answers=writer.put(dump_answers(nothing.fingerprints, blank(0), ())),
+                ledger=writer.put(ledger.dump()),
+                answers=writer.put(dump_answers(ledger.fingerprints[:0], blank(0), ())),
                 probe=None,
                 probe_inputs={},
             ),

@@ -43,7 +43,6 @@ def conduct(
         if not (out / MODEL).exists():
             with experiment.pool.opened(learner.net.backbone, device, out) as inputs:
                 _Run(experiment, learner, Course(experiment, learner, inputs), folder, shared).finish()
-        (out / CHECKPOINT).unlink(missing_ok=True)
 
 
 class _Run:
@@ -81,7 +80,7 @@ class _Run:
             self.start = Position(task=index + 1, classes=tuple(self.net.classes))
             if index + 1 < setup.tasks:
                 self._save(self.start, {})
-        publish(self.folder.path / MODEL, self.learner, self.experiment, logits)
+        publish(self.folder.path / MODEL, self.learner, self.experiment, logits, self.course.inputs)
 
     def _learn(self, task: Task) -> np.ndarray:
         self.meter, self.epochs = (
@@ -89,7 +88,9 @@ class _Run:
             [*self.start.epochs],
         )
         step(self.method, self.net, task, self._train, self.start.stage)
-        self.method.absorb(self.net, task.held_out, task.held_out.take(torch.arange(0)))
+        # The model will have no probe, so after the last task the method may remember what was held out.
+        held, none = task.held_out, task.held_out.take(torch.arange(0))
+        self.method.absorb(self.net, *((none, held) if task.index + 1 == self.experiment.setup.tasks else (held, none)))
         stored = sum(tensor.nbytes for tensor in self.state.state_dict().values())
         cost = Cost(seconds=self.meter.seconds, peak_bytes=self.meter.peak_bytes or None, stored_bytes=stored)
         logits = self.course.logits()

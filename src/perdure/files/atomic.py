@@ -9,10 +9,13 @@ from pathlib import Path
 
 from perdure.errors import PerdureError
 
+UNFINISHED = ".*.tmp"
+"""The files that a killed `write` leaves."""
+
 
 def write(path: Path, content: bytes, *, private: bool = False) -> None:
     """Replace a file whole, or not at all."""
-    unfinished = path.parent / f".{secrets.token_hex(8)}.tmp"
+    unfinished = path.parent / UNFINISHED.replace("*", secrets.token_hex(8))
     mode = 0o600 if private else 0o666
     try:
         with open(unfinished, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:

@@ -27,6 +27,9 @@ class Constrain(Part):
         self.replay.batch(recalled)
         if not len(recalled.slots):
             return
+        if len(recalled.slots) == 1:
+            # BatchNorm cannot take one example alone.
+            self.replay.batch(recalled)
         gradients = {weight: weight.grad for weight in step.net.parameters() if weight.grad is not None}
         references = torch.autograd.grad(recalled.forward(), list(gradients), materialize_grads=True)
         pairs = list(zip(gradients.values(), references, strict=True))

@@ -41,7 +41,7 @@ class Ewc(Finetune):
         self.anchor.grow(net)
 
     def plan(self, net: Net, task: Task) -> list[Stage]:
-        parts = [Penalty(self.anchor, net, self.recipe[EwcSpec].strength)] if task.index else []
+        parts = [Penalty(self.anchor, self.recipe[EwcSpec].strength)] if task.index else []
         return [self.fit(*parts), Do("fisher", "consolidate", self.consolidate)]
 
     def consolidate(self, net: Net, task: Task) -> None:

@@ -105,6 +105,8 @@ def resolve(values: Values, more: Iterable[type[Section]] = ()) -> Recipe:
     method = find(name)
     recipe = Recipe([*sections(name), *more], {**method.defaults, **values, "method": name})
     method.check(recipe)
+    for wrapper in wrappers(name).values():
+        wrapper.check(recipe)
     if method.keeps_inputs and recipe[ProbeSpec].keep != "inputs":
         raise PerdureError(
             f"{name} stores examples to replay, which probe.keep={recipe[ProbeSpec].keep} forbids. "

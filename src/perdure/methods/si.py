@@ -61,7 +61,7 @@ class Si(Finetune):
         self.path.credit = torch.zeros_like(self.anchor.centre)
 
     def plan(self, net: Net, task: Task) -> list[Stage]:
-        penalty = [Penalty(self.anchor, net, 2 * self.recipe[SiSpec].strength)] if task.index else []
+        penalty = [Penalty(self.anchor, 2 * self.recipe[SiSpec].strength)] if task.index else []
         return [self.fit(self.path, *penalty), Do("importance", "consolidate", self.consolidate)]
 
     def consolidate(self, net: Net, task: Task) -> None:

@@ -10,10 +10,11 @@ from perdure.core.net import Net
 from perdure.core.part import Part
 from perdure.core.stage import Do, Fit, Stage
 from perdure.core.task import Task
+from perdure.errors import PerdureError
 from perdure.methods.rehearsal import Rehearsal
 from perdure.parts.steering import Signal, Trend, Weigh
 from perdure.settings.recipe import Recipe
-from perdure.settings.spec import Section
+from perdure.settings.spec import Section, TrainSpec
 
 
 class WeightedSpec(Section):
@@ -56,6 +57,13 @@ class TrendSampling(Wrapper):
         super().__init__(recipe)
         spec = recipe[TrendSpec]
         self.trend = Trend(spec.signal, spec.window, spec.uniform)
+
+    @classmethod
+    def check(cls, recipe: Recipe) -> None:
+        if (epochs := recipe[TrainSpec].epochs) < 3:
+            raise PerdureError(
+                f"trend needs two epochs for a slope and a third to act on it, and train.epochs is {epochs}. Raise it."
+            )
 
     def edit(self, plan: list[Stage], host: Rehearsal, net: Net, task: Task) -> list[Stage]:
         # Functions, because a module that held the memory would save it a second time.

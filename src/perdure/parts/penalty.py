@@ -1,7 +1,5 @@
 """A quadratic penalty that holds weights near an anchor. Values for every weight are kept as flat vectors."""
 
-from functools import cached_property
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -49,20 +47,29 @@ class Anchor(nn.Module):
 
 
 class Penalty(Part):
-    """Adds the gradient of `strength` times the anchor's penalty, which is far cheaper than differentiating it."""
+    """Adds the gradient of `strength` times the anchor's penalty, which is far cheaper than differentiating it.
 
-    def __init__(self, anchor: Anchor, net: Net, strength: float) -> None:
+    Under SGD no weight is pulled harder than would bring it back to its anchor in one step. More would overshoot, and
+    from twice that on, diverge.
+    """
+
+    def __init__(self, anchor: Anchor, strength: float) -> None:
         super().__init__()
-        self.anchor, self.net, self.strength = anchor, net, strength
-
-    @cached_property
-    def _terms(self) -> list[tuple[Tensor, Tensor, Tensor]]:
-        weights = list(self.net.parameters())
-        centres, precisions = (by_weight(vector, weights) for vector in (self.anchor.centre, self.anchor.precision))
-        return list(zip(weights, centres, precisions, strict=True))
+        self.anchor, self.strength = anchor, strength
+        self._terms: list[tuple[Tensor, Tensor, Tensor]] = []
 
     @torch.no_grad()
     def gradient(self, step: Step) -> None:
-        for weight, centre, precision in self._terms:
+        self._terms = self._terms or self._by_weight(step)
+        for weight, centre, stiffness in self._terms:
             if weight.grad is not None:
-                weight.grad.addcmul_(weight - centre, precision, value=self.strength)
+                weight.grad.addcmul_(weight - centre, stiffness)
+
+    def _by_weight(self, step: Step) -> list[tuple[Tensor, Tensor, Tensor]]:
+        weights, in_head = list(step.net.parameters()), set(step.net.head.parameters())
+        stiffnesses = by_weight(self.strength * self.anchor.precision, weights)
+        if step.train.optimiser == "sgd":
+            backbone_rate, head_rate = step.train.rates(step.net.backbone.pretrained)
+            for weight, stiffness in zip(weights, stiffnesses, strict=True):
+                stiffness.clamp_(max=1 / (head_rate if weight in in_head else backbone_rate))
+        return list(zip(weights, by_weight(self.anchor.centre, weights), stiffnesses, strict=True))

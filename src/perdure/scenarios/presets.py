@@ -6,7 +6,7 @@ from importlib.resources import files
 from typing import Any
 
 from perdure.auditing.runs import Preset
-from perdure.scenarios.spec import Benchmark
+from perdure.scenarios.spec import OWN_DATA, Benchmark
 from perdure.settings.recipe import flattened
 
 
@@ -17,6 +17,8 @@ def _tables() -> list[dict[str, Any]]:
 
 def values(preset: Preset, method: str, frozen: bool, benchmark: Benchmark) -> dict[str, Any]:
     """The settings of every layer whose conditions all hold. A later layer overrides an earlier one."""
+    if benchmark.dataset == OWN_DATA:
+        return {}
     cut = "permuted" if benchmark.permuted else "large-first" if benchmark.first else "equal"
     if benchmark.steps is None:
         cut = "own"

@@ -81,6 +81,9 @@ class ProbeSpec(Section):
     )
 
 
+PRETRAINED_RATE, SCRATCH_RATE = 3e-5, 3e-3
+
+
 def _numbers(value: Any) -> Any:
     """A command line gives a list as text."""
     return value.strip("[]").replace(",", " ").split() if isinstance(value, str) else value
@@ -111,3 +114,8 @@ class TrainSpec(Section):
     augment: Augmentation = Field(
         default="none", description="none, crop-flip, crop-flip-brightness or resized-crop. For images."
     )
+
+    def rates(self, pretrained: bool) -> tuple[float, float]:
+        """The backbone's and the head's."""
+        rate = self.lr or (PRETRAINED_RATE if pretrained else SCRATCH_RATE)
+        return rate, self.head_lr or (SCRATCH_RATE if pretrained else rate)

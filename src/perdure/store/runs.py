@@ -16,6 +16,8 @@ from perdure.settings.spec import Spec
 
 FORMAT = 1
 RUN, GRID, MODEL, TASKS, CHECKPOINT = "run.json", "grid.json", "model", "tasks", "checkpoint.safetensors"
+DIVERGED = "diverged"
+"""An empty file that lets a run with other settings take the folder."""
 Record = TypeVar("Record", bound=Spec)
 
 
