@@ -28,7 +28,7 @@ ALIKE = {
     "train.lr": 0.05,
     "fisher.estimator": "batch-empirical",
     "fisher.examples": "unset",
-    "ewc.strength": 3000,
+    "ewc.strength": 500,
     "si.strength": 100,
     "si.damping": 0.1,
     "lwf.strength": 1,

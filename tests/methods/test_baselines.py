@@ -187,3 +187,10 @@ def test_over_twenty_tasks_no_pass_outgrows_its_batch_and_draws_and_the_memory_s
         learn(method, net, make_task([index] * (1 if index % 2 else 33), index, index))
         assert len(method.memory) <= 20
     assert max(largest) <= 8 * {"icarl": 1, "a-gem": 1, "der++": 3}.get(name, 2)
+
+
+def test_trends_can_follow_single_examples():
+    method, _, _ = taught("er+trend", 2, epochs=6, lr=0.3, signal="ctl", per="example")
+    history = method.wrappers["trend"].trend.history
+    assert history.shape == (2, 8, 3)
+    assert history[0].tolist() == [[3, 4, 5]] * 8

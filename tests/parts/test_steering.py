@@ -18,13 +18,18 @@ def replaying(net, *parts, labels=(0, 1, 0, 1, 0, 1), heads=None, epoch=0):
     return make_step(net, make_task([2, 3, 3], 1, 2, heads), Replay(memory, ReplaySpec()), *parts, epoch=epoch)
 
 
-def test_weighted_replay_equals_its_formula_and_no_gradient_flows_through_the_weights():
+@pytest.mark.parametrize("reading", ["scaled", "added", "remembered", "whole-batch"])
+def test_weighted_replay_equals_its_formula_and_no_gradient_flows_through_the_weights(reading):
     net = make_net()
-    step = replaying(net, Weigh("ctl", 0.05, 4))
+    step = replaying(net, Weigh("ctl", 0.05, 4, reading))
     ours = torch.autograd.grad(step.forward(), net.head.weight)
     losses = F.cross_entropy(net(step.inputs), step.labels, reduction="none")
-    needs = 1 - (-losses[3:].detach()).exp() + 0.05
-    expected = (torch.cat([torch.ones(3), needs / needs.mean()]) * losses).mean()
+    own = 0 if reading == "whole-batch" else 3
+    metric = (-losses[own:].detach()).exp()
+    needs = (metric if reading == "remembered" else 1 - metric) + 0.05
+    expected = (
+        torch.cat([torch.ones(own), 2 - metric if reading == "added" else needs / needs.mean()]) * losses
+    ).mean()
     torch.testing.assert_close(ours, torch.autograd.grad(expected, net.head.weight))
 
 
@@ -38,7 +43,9 @@ def test_equal_scores_give_exactly_plain_replay():
 def test_classes_ruled_out_by_the_task_id_do_not_count_in_a_rank():
     step = replaying(make_net(), heads=torch.tensor([0, 0, 1, 1]))
     step.forward()
-    assert torch.equal(signal(step, "tlr", 4), (step.scores[3:, :2].argmax(1) == step.labels[3:]).float())
+    assert torch.equal(
+        signal(step, "tlr", 4, step.replayed), (step.scores[3:, :2].argmax(1) == step.labels[3:]).float()
+    )
 
 
 def test_slopes_are_least_squares_over_the_points_that_exist():
@@ -65,7 +72,8 @@ def test_odds_sum_to_one_and_leave_every_slot_its_uniform_share(classes, uniform
 @pytest.mark.parametrize("name", ["ctl", "loss"])
 def test_the_class_that_is_falling_is_favoured(name):
     net, trend, favoured = make_net(), Trend(name, window=3, uniform=0.5), []
-    trend.held, trend.favour = lambda: torch.tensor([0, 0, 1, 1]), favoured.append
+    memory = replaying(net).parts[0].memory
+    trend.classes, trend.groups, trend.favour = 4, memory.groups, favoured.append
     trend.clear(4, net.device)
     for epoch in range(2):
         net.head.bias.data[1] = -epoch

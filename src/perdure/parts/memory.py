@@ -39,13 +39,14 @@ class Memory(nn.Module):
     places: Tensor
     """For a fill by class: how far down its batch's picks each example came, as a share of that batch."""
     offered: Tensor
-    class_odds: Tensor
-    """The chance that a draw is of each class. Empty for uniform draws."""
+    odds: Tensor
+    """The chance that a draw is of each group. Empty for uniform draws."""
 
     def __init__(self, spec: MemorySpec, keeps_logits: bool = False) -> None:
         super().__init__()
         self.spec, self.keeps_logits = spec, keeps_logits
-        for name in ("inputs", "places", "class_odds"):
+        self.by_slot = False
+        for name in ("inputs", "places", "odds"):
             self.register_buffer(name, torch.empty(0))
         self.register_buffer("labels", torch.empty(0, dtype=torch.long))
         self.register_buffer("logits", torch.empty(0, 0))
@@ -57,14 +58,19 @@ class Memory(nn.Module):
     def examples(self) -> Examples:
         return Examples(self.inputs, self.labels.cpu())
 
-    def favour(self, class_odds: Tensor) -> None:
-        self.class_odds = class_odds.to(self.labels.device)
+    def groups(self) -> Tensor:
+        """Each slot's group: its class, or itself."""
+        return torch.arange(len(self), device=self.labels.device) if self.by_slot else self.labels
+
+    def favour(self, odds: Tensor) -> None:
+        self.odds = odds.to(self.labels.device)
 
     def draw(self, count: int) -> Tensor:
-        """Slots: all different if the draw is uniform, and with replacement if some classes are favoured."""
-        if not len(self.class_odds):
+        """Slots: all different if the draw is uniform, and with replacement if some groups are favoured."""
+        if not len(self.odds):
             return torch.randperm(len(self))[:count]
-        odds = self.class_odds[self.labels] / self.labels.bincount()[self.labels]
+        groups = self.groups()
+        odds = self.odds[groups] / groups.bincount()[groups]
         return odds.multinomial(min(count, len(self)), replacement=True).cpu()
 
     def join(self, step: Step, slots: Tensor, share: float) -> None:

@@ -41,7 +41,7 @@ class Rehearse(Part):
     def batch(self, step: Step) -> None:
         slots, step.slots = step.slots, step.slots[:0]
         if len(slots):
-            slots = self.memory.draw(len(slots)) if len(self.memory.class_odds) else slots
+            slots = self.memory.draw(len(slots)) if len(self.memory.odds) else slots
             self.memory.join(step, slots, 1 / (len(step.rows) + len(slots)))
 
 
