@@ -193,4 +193,4 @@ def test_trends_can_follow_single_examples():
     method, _, _ = taught("er+trend", 2, epochs=6, lr=0.3, signal="ctl", per="example")
     history = method.wrappers["trend"].trend.history
     assert history.shape == (2, 8, 3)
-    assert history[0].tolist() == [[3, 4, 5]] * 8
+    assert len(history[1, :, -1].unique()) == 8
