@@ -17,7 +17,7 @@ import perdure
 from perdure.methods.registry import METHODS, WRAPPERS, find
 from perdure.store.store import Store
 
-RECIPES = [*METHODS, *(f"er+{name}" for name in WRAPPERS)]
+RECIPES = [*METHODS, *(f"er+{name}" for name in WRAPPERS), "gpm+became", "finetune+became"]
 LEARNABLE = [name for name in RECIPES if not find(name).needs_old_data]
 
 

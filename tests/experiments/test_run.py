@@ -28,10 +28,11 @@ def interrupted(monkeypatch, call):
     def save_and_stop(path, module, position, optimiser):
         save(path, module, position, optimiser)
         assert stat.S_IMODE(path.stat().st_mode) == 0o600
-        stops.append((position.task, position.epoch))
+        stops.append((position.task, position.stage, position.epoch))
         raise KeyboardInterrupt
 
     monkeypatch.setattr(running, "SECONDS_BETWEEN_CHECKPOINTS", 0)
+    monkeypatch.setattr(running, "WORK_PER_SAVE", 0)
     monkeypatch.setattr(checkpoint, "save", save_and_stop)
     while True:
         with suppress(KeyboardInterrupt):
@@ -42,7 +43,7 @@ def interrupted(monkeypatch, call):
 def test_a_run_stopped_after_every_epoch_equals_an_unbroken_one(tmp_path, data, monkeypatch, recipe):
     whole = quick(recipe, tmp_path / "whole", data)
     resumed, stops = interrupted(monkeypatch, lambda: quick(recipe, tmp_path / "broken", data))
-    assert len(set(stops)) == len(stops) == (11 if whole.epochs else 2)
+    assert len(set(stops)) == len(stops) == len(whole.epochs) + 2
     assert figures(resumed) == figures(whole)
     assert state(tmp_path / "broken/model") == state(tmp_path / "whole/model")
     assert not list(tmp_path.glob("*/checkpoint*"))

@@ -86,11 +86,21 @@ def test_every_recipe_has_a_valid_preset_for_every_data_set(preset):
 
 def test_every_key_of_a_preset_belongs_to_some_recipe():
     known = {key for recipe in RECIPES for key in unresolved(recipe).fields}
-    assert {key for layer in presets._tables() for key, _ in flattened(layer) if not key.startswith("if.")} <= known
+    assert {
+        key for layer in presets._file()["layer"] for key, _ in flattened(layer) if not key.startswith("if.")
+    } <= known
 
 
 @pytest.mark.parametrize(
-    ("name", "weights"), [("resnet32", 463_504), ("resnet18-slim", 1_093_140), ("resnet18-scratch", 11_168_832)]
+    ("name", "weights"),
+    [
+        ("resnet32", 463_504),
+        ("alexnet", 6_508_416),
+        ("resnet18-reduced", 1_093_140),
+        ("lenet", 2_986_500),
+        ("resnet18-slim", 1_093_140),
+        ("resnet18-scratch", 11_168_832),
+    ],
 )
 def test_the_networks_have_their_published_sizes(name, weights):
     assert sum(weight.numel() for weight in backbones.create(name, "image", 32)[1].parameters()) == weights

@@ -92,6 +92,7 @@ def learn(
             source = read(data, labels, split="train", kind=learner.net.backbone.intake.kind)
             _check_classes(source, version.classes)
         given = None if holdout is None else read(holdout, holdout_labels, split="test", kind=source.kind)
+        learner.check_servable()
         if given:
             check_case(given.classes, (*learner.net.classes, *source.classes))
         for note in (*source.notes, *(given.notes if given else ())):

@@ -51,7 +51,9 @@ class Model:
         store = Store(as_model(path))
         version = store.version()
         where = devices.pick(None if device is None else str(device))
-        self._net = Learner.open(store, version, registry.resolve(version.recipe), backbone, where).net
+        learner = Learner.open(store, version, registry.resolve(version.recipe), backbone, where)
+        learner.check_servable()
+        self._net = learner.net
         self._encode = self._net.encoder()
         self._store, self._version, self._module = store, version, backbone
         self.version = version.number

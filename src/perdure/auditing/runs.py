@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
+from pydantic import ConfigDict, Field
 
 from perdure.auditing.logits import LabelSpace, Logits, Standing, accuracy, by_label_space, standings
 from perdure.auditing.matrix import Figures
@@ -57,6 +58,35 @@ class Epoch(Spec):
     chance: dict[str, float]
 
 
+class Space(Spec):
+    """The input space of a projected layer."""
+
+    layer: str
+    size: int
+    free: float
+    """How many of its directions can still move."""
+
+
+class Merge(Spec):
+    """A move along the line from a stable model, at 0, to a plastic one, at 1."""
+
+    rule: str
+    coefficient: float
+    line: list[float]
+    """The points at which the two losses were measured. Only an experiment has the old examples for that."""
+    new_loss: list[float]
+    old_loss: list[float]
+    """Summed over the earlier tasks."""
+
+
+class Inside(Spec):
+    """What a method tells of its own workings in one task. It fills this in as it goes."""
+
+    model_config = ConfigDict(frozen=False)
+    spaces: list[Space] = Field(default_factory=list)
+    merge: Merge | None = None
+
+
 class Audit(Figures):
     """The inherited figures are among the classes seen so far, or the task's own when the task id is given."""
 
@@ -73,6 +103,8 @@ class Audit(Figures):
     setup: Setup | None = None
     cost: Cost | None = None
     epochs: list[Epoch] | None = None
+    inside: list[Inside] | None = None
+    """One for each task."""
 
 
 def audit_logits(run: Logits, space: LabelSpace = "seen", first_epochs: Sequence[np.ndarray | None] = ()) -> Audit:

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 from torch import nn
 
+from perdure.auditing.runs import Inside
 from perdure.core.net import Head, Net
 from perdure.core.stage import Stage
 from perdure.core.task import Examples, Task
@@ -31,6 +32,7 @@ class Method(nn.Module, ABC):
         self.recipe = recipe
         self.choices: list[str] = []
         """What it chose from held-out data for the latest task, in words for the user."""
+        self.inside = Inside()
         self.wrappers = nn.ModuleDict()
 
     @classmethod

@@ -1,15 +1,18 @@
 """Net: a backbone, and a head that grows by class name."""
 
 import copy
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from perdure import progress
-from perdure.core.task import Examples, Task
+from perdure.core.task import Examples, Task, contest
 from perdure.errors import DivergedError
 from perdure.ops.kernels import PackedLinear, autocast, fast_dtype
 from perdure.settings.spec import Intake, Precision
@@ -19,6 +22,8 @@ BLOCK = 2048
 """How many examples' features are worked on at a time."""
 ENOUGH_EXAMPLES, ENOUGH_CLASSES = 20, 5
 """Held-out examples that can stand for all of a model's classes."""
+BatchNorm = nn.modules.batchnorm._BatchNorm
+NORMS = (nn.modules.batchnorm._NormBase, nn.LayerNorm, nn.GroupNorm, nn.RMSNorm)
 
 
 class Backbone(nn.Module, ABC):
@@ -34,6 +39,11 @@ class Backbone(nn.Module, ABC):
     chunk = 16
     """How many inputs to encode at a time."""
 
+    @property
+    def batch_statistics(self) -> bool:
+        """An input's features depend on the others in its batch, even when nothing is being trained."""
+        return any(isinstance(layer, BatchNorm) and layer.running_mean is None for layer in self.modules())
+
     @abstractmethod
     def collate(self, items: Sequence[Any]) -> Tensor:
         """Stack inputs, as the intake leaves them, into the tensor that `forward` takes."""
@@ -45,6 +55,14 @@ class Head(nn.Module, ABC):
     @abstractmethod
     def grow(self, classes: int) -> None:
         """Make room for this many classes in all. Existing ones keep their place."""
+
+    def views(self) -> list[int]:
+        """The ways in which it reads the backbone. To predict, it takes their features side by side."""
+        return [0]
+
+    def read(self, backbone: nn.Module, inputs: Tensor, view: int | None = None) -> Tensor:
+        """The features in one view, or in the one that is being trained."""
+        return backbone(inputs)
 
 
 class Net(nn.Module):
@@ -84,10 +102,31 @@ class Net(nn.Module):
     def features(self, inputs: Tensor) -> Tensor:
         """The backbone's features in float32, with a gradient."""
         with autocast(self.device, fast_dtype(self.device, self.precision)):
-            return self.backbone(inputs).float()
+            return self.head.read(self.backbone, inputs).float()
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.head(self.features(inputs))
+
+    def norm_weights(self) -> set[str]:
+        """The names of the scales and shifts of the backbone's normalisation layers."""
+        layers = self.backbone.named_modules(prefix="backbone")
+        return {name for path, each in layers if isinstance(each, NORMS) for name, _ in each.named_parameters(path)}
+
+    def chunks(self, count: int) -> tuple[Tensor, ...]:
+        """So many rows, in nearly equal batches that suit the backbone."""
+        return torch.arange(count).tensor_split(math.ceil(count / self.backbone.chunk)) if count else ()
+
+    @contextmanager
+    def measuring(self, dropout: bool = False) -> Iterator[None]:
+        """Inside, a forward pass changes no running statistic."""
+        modes = {module: module.training for module in self.modules()}
+        for module in modes:
+            module.training = dropout and not isinstance(module, NORMS)
+        try:
+            yield
+        finally:
+            for module, mode in modes.items():
+                module.training = mode
 
     def encoder(self) -> Encoder:
         """The backbone's fast path, valid until its weights next change. Using it alters no mode and no buffer."""
@@ -96,10 +135,12 @@ class Net(nn.Module):
         if self.backbone.mixed_precision:
             twins |= {id(m): PackedLinear(m, dtype) for m in self.backbone.modules() if type(m) is nn.Linear}
         twin = copy.deepcopy(self.backbone, twins).eval()
+        views = self.head.views()
 
         def encode(inputs: Tensor) -> Tensor:
             with torch.no_grad(), autocast(device, dtype):
-                features = twin(inputs.to(device)).float()
+                inputs = inputs.to(device)
+                features = torch.cat([self.head.read(twin, inputs, view).float() for view in views], 1)
             if not features.isfinite().all():
                 raise DivergedError(
                     "The backbone gave features that are not finite numbers. "
@@ -118,10 +159,10 @@ class Net(nn.Module):
             for block in blocks:
                 yield examples.inputs[block].to(self.device), examples.labels[block].to(self.device)
             return
-        encode = self.encoder()
+        encode, width = self.encoder(), self.backbone.width * len(self.head.views())
         with progress.bar("Encoding", len(examples)) as advance:
             for block in blocks:
-                features = torch.empty(len(block), self.backbone.width, device=self.device)
+                features = torch.empty(len(block), width, device=self.device)
                 for chunk in block.split(self.backbone.chunk):
                     features[chunk - block[0]] = encode(examples.inputs[chunk])
                     advance(len(chunk))
@@ -130,10 +171,21 @@ class Net(nn.Module):
     def all_features(self, examples: Examples) -> Tensor:
         """(examples, width) features, on the CPU."""
         blocks = [features.cpu() for features, _ in self.encode(examples)]
-        return torch.cat([torch.empty(0, self.backbone.width), *blocks])
+        return torch.cat([torch.empty(0, self.backbone.width * len(self.head.views())), *blocks])
 
     @torch.no_grad()
     def scores(self, examples: Examples) -> Tensor:
         """Uncalibrated (examples, classes) scores, on the CPU."""
+        order = None
+        if self.backbone.batch_statistics:
+            # Examples come sorted by class, and the statistics of one class would erase what marks it out.
+            order = torch.randperm(len(examples), generator=torch.Generator().manual_seed(0))
+            examples = examples.take(order)
         blocks = [self.head(features).cpu() for features, _ in self.encode(examples)]
-        return torch.cat([torch.empty(0, len(self.classes)), *blocks])
+        scores = torch.cat([torch.empty(0, len(self.classes)), *blocks])
+        return scores if order is None else scores[order.argsort()]
+
+    def loss(self, examples: Examples, heads: Tensor | None) -> float:
+        """The mean cross-entropy. `heads` is the task's."""
+        scores = contest(self.scores(examples), examples.labels, None if heads is None else heads.cpu())
+        return float(F.cross_entropy(scores, examples.labels))

@@ -1,5 +1,6 @@
 """Part: one reusable behaviour inside training."""
 
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
 
 import torch
@@ -7,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from perdure.core.net import Net
-from perdure.core.task import Task
+from perdure.core.task import Task, contest
 from perdure.ops.augment import augmented
 from perdure.settings.spec import TrainSpec
 
@@ -31,6 +32,10 @@ class Step:
     """(batch,) each example's coefficient in the loss."""
     excluded: Tensor | None = None
     """(batch, classes), true for the classes that an example's cross-entropy leaves out."""
+    done: float = 0.0
+    """The share of the stage's steps that came before."""
+    around: list[AbstractContextManager[None]] = field(default_factory=list)
+    """The net is called inside these."""
     features: Tensor = field(init=False)
     scores: Tensor = field(init=False)
     losses: Tensor = field(init=False)
@@ -43,14 +48,16 @@ class Step:
     @property
     def contest(self) -> Tensor:
         """The scores, with -inf for the classes that a given task id rules out."""
-        heads = self.task.heads
-        return self.scores if heads is None else self.scores.masked_fill(heads != heads[self.labels, None], -torch.inf)
+        return contest(self.scores, self.labels, self.task.heads)
 
     def forward(self) -> Tensor:
         """Augment the batch, score it, and return the loss that the parts make of it."""
         self.inputs = augmented(self.inputs, self.train.augment)
-        self.features = self.net.features(self.inputs)
-        self.scores = self.net.head(self.features)
+        with ExitStack() as stack:
+            while self.around:
+                stack.enter_context(self.around.pop(0))
+            self.features = self.net.features(self.inputs)
+            self.scores = self.net.head(self.features)
         scores = self.contest if self.excluded is None else self.contest.masked_fill(self.excluded, -torch.inf)
         self.losses = F.cross_entropy(scores, self.labels, reduction="none")
         loss = self.losses @ self.shares

@@ -26,6 +26,14 @@ class Fit:
     rehearsed: int = 0
     """So many slots of a memory are shuffled in with the examples. A part fetches each step's."""
     head_only: bool = False
+    frozen: frozenset[str] = frozenset()
+    """The names of weights that stay. Where there are any, a norm that is not trained keeps its statistics too."""
+    lasting: tuple[Part, ...] = ()
+    """Those of its parts that stay when a wrapper lifts the stage's protection."""
+    keep_best: bool = True
+    """With the plateau schedule, end at the epoch with the least validation loss."""
+    speed: float = 1.0
+    """A factor on all of its learning rates."""
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,57 @@ from torch import Tensor, nn
 from perdure.errors import PerdureError, listing
 
 
+class Shelf(nn.Module):
+    """Tensors by name, which come and go. They are saved, restored and moved between devices as buffers are."""
+
+    _place: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("_place", torch.empty(0), persistent=False)
+
+    def put(self, tensors: Mapping[str, Tensor]) -> None:
+        """Keep copies."""
+        for name, tensor in tensors.items():
+            copy = tensor.detach().to(self._place.device, copy=True, memory_format=torch.contiguous_format)
+            self.register_buffer(_key(name), copy)
+
+    def tensors(self) -> dict[str, Tensor]:
+        """Sorted by name, so that the order is the same once they have been stored."""
+        keys = sorted(self._buffers.keys() - {"_place"})
+        return {key[1:].replace("/", "."): self.get_buffer(key) for key in keys}
+
+    def clear(self) -> None:
+        for name in self.tensors():
+            delattr(self, _key(name))
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self.get_buffer(_key(name))
+
+    def __contains__(self, name: str) -> bool:
+        return _key(name) in self._buffers
+
+    def __len__(self) -> int:
+        return len(self._buffers) - 1
+
+
+def _key(name: str) -> str:
+    """A buffer's name may hold no dot, and may not be an attribute's."""
+    return "/" + name.replace(".", "/")
+
+
+def floats(module: nn.Module) -> dict[str, Tensor]:
+    """The weights and the running statistics themselves, without the counters."""
+    return {name: tensor for name, tensor in module.state_dict().items() if tensor.is_floating_point()}
+
+
+def assign(module: nn.Module, tensors: Mapping[str, Tensor]) -> None:
+    """Copy values into some of a module's tensors, which stay the same objects."""
+    slots = module.state_dict()
+    for name, tensor in tensors.items():
+        slots[name].copy_(tensor)
+
+
 def dump(module: nn.Module, **more: Tensor) -> bytes:
     """Equal states give equal bytes, which is how versions come to share a file."""
     tensors: dict[str, Tensor] = {}
@@ -27,6 +78,12 @@ def restore(module: nn.Module, tensors: Mapping[str, Tensor]) -> None:
 
     The module takes the tensors themselves, to save a copy. Clone them first if anything else still uses them.
     """
+    for path, shelf in module.named_modules():
+        if isinstance(shelf, Shelf):
+            shelf.clear()
+            for name in tensors:
+                if (parts := name.rpartition("."))[0] == path:
+                    shelf.register_buffer(parts[2], shelf._place.new_empty(0))
     slots = module.state_dict(keep_vars=True)
     if differing := slots.keys() ^ tensors.keys():
         raise PerdureError(f"The stored weights do not fit the network. They differ in {listing(sorted(differing))}.")

@@ -26,6 +26,11 @@ def stacked(*batches: Tensor) -> Tensor:
     return torch.cat([F.pad(x, (0, longest - x.shape[-1]), value=PAD) if x.shape[-1] < longest else x for x in filled])
 
 
+def contest(scores: Tensor, labels: Tensor, heads: Tensor | None) -> Tensor:
+    """The scores, with -inf for the classes that a given task id rules out. `heads` is the task's."""
+    return scores if heads is None else scores.masked_fill(heads != heads[labels, None], -torch.inf)
+
+
 @dataclass(frozen=True)
 class Examples:
     """Inputs with their labels, which are positions in the net's class list."""
@@ -45,6 +50,10 @@ class Examples:
 
     def take(self, rows: Tensor) -> "Examples":
         return Examples(_Rows(self.inputs, rows), self.labels[rows], self.encoded)
+
+    def sample(self, count: int | None) -> "Examples":
+        """At most so many, in a random order."""
+        return self.take(torch.randperm(len(self))[:count])
 
 
 @dataclass(frozen=True)
@@ -74,3 +83,5 @@ class Task:
     """Where the task id is given: for each of the net's classes, its task. Only classes of one task then compete."""
     everything: Examples | None = None
     """The training examples of this task and all earlier ones. Only an experiment still has them."""
+    validation: Examples | None = None
+    """The held-out examples that came with this task."""

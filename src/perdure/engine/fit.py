@@ -5,16 +5,20 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from perdure import progress
-from perdure.core.net import Net
+from perdure.core.net import BatchNorm, Net
 from perdure.core.part import Step
 from perdure.core.stage import Fit
 from perdure.core.streams import stream
 from perdure.core.task import Task
+from perdure.engine.plateau import Plateau
 from perdure.errors import DivergedError
 from perdure.settings.spec import TrainSpec
+
+PLATEAU = -1
+"""Where the plateau schedule's state stands among the optimiser's."""
 
 
 class Pause(NamedTuple):
@@ -39,22 +43,27 @@ def epochs(stage: Fit, net: Net, task: Task, seed: int, resume: Pause | None = N
     # Batches of nearly equal size, so that 33 examples at 32 never leave one alone.
     batches = math.ceil(count / train.batch_size)
     optimiser = _optimiser(net, stage)
+    saved = dict(resume.optimiser) if resume else {}
+    plateau = Plateau(train, saved.pop(PLATEAU, {}))
     if resume:
-        optimiser.load_state_dict(optimiser.state_dict() | {"state": resume.optimiser})
+        optimiser.load_state_dict(optimiser.state_dict() | {"state": saved})
     rates, first = [group["lr"] for group in optimiser.param_groups], resume.epochs if resume else 0
     _start_training(net, stage, smallest_batch=count // batches)
     with progress.bar("Training", (train.epochs - first) * count) as advance:
         for epoch in range(first, train.epochs):
+            if plateau.over:
+                break
             total = torch.zeros((), device=net.device)
             with stream(seed, task.index, stage.name, epoch):
                 for done, drawn in enumerate(torch.randperm(count).tensor_split(batches), epoch * batches):
                     for group, rate in zip(optimiser.param_groups, rates, strict=True):
-                        group["lr"] = rate * _schedule(train, done, batches)
+                        group["lr"] = rate * plateau.factor * _schedule(train, done, batches)
                     rows, slots = drawn[drawn < len(examples)], drawn[drawn >= len(examples)] - len(examples)
                     inputs = (examples.inputs[rows] if len(rows) else torch.empty(0)).to(net.device)
-                    labels = examples.labels[rows].to(net.device)
+                    labels = examples.labels[rows].to(net.device, non_blocking=True)
                     shares = torch.full((len(rows),), 1 / len(drawn), device=net.device)
                     step = Step(net, task, train, stage.parts, epoch, rows, slots, inputs, labels, shares)
+                    step.done = done / (train.epochs * batches)
                     total += _take(step, optimiser)
                     advance(len(drawn))
                 for part in stage.parts:
@@ -64,7 +73,15 @@ def epochs(stage: Fit, net: Net, task: Task, seed: int, resume: Pause | None = N
                     f"The loss stopped being finite in epoch {epoch + 1} of the stage {stage.name!r}. "
                     "Lower train.lr and train.head_lr, or the strength of a penalty. No model was changed."
                 )
-            yield Pause(epoch + 1, optimiser.state_dict()["state"])
+            state = optimiser.state_dict()["state"]
+            if train.schedule == "plateau":
+                if task.validation:
+                    plateau.observe(net.loss(task.validation, task.heads), net if stage.keep_best else None)
+                else:
+                    plateau.observe(float(total), None)
+                state |= {PLATEAU: plateau.state()}
+            yield Pause(epoch + 1, state)
+    plateau.restore_best(net)
     net.zero_grad()
     net.eval()
 
@@ -95,11 +112,20 @@ def _schedule(train: TrainSpec, done: int, batches: int) -> float:
 
 def _optimiser(net: Net, stage: Fit) -> torch.optim.Optimizer:
     train = stage.train
-    rates = dict(zip((net.backbone, net.head), train.rates(net.backbone.pretrained), strict=True))
-    groups: list[dict[str, Any]] = [
-        {"params": [weight for weight in module.parameters() if weight.requires_grad], "lr": rates[module]}
-        for module in ([net.head] if stage.head_only else rates)
-    ]
+    rate, head_rate = train.rates(net.backbone.pretrained)
+    backbone: dict[str, Any] = {"params": [], "lr": stage.speed * rate}
+    norms: dict[str, Any] = {"params": [], "lr": stage.speed * (train.norm_lr or rate)}
+    head: dict[str, Any] = {
+        "params": [],
+        "lr": stage.speed * head_rate,
+        "weight_decay": train.weight_decay * train.decay_head,
+    }
+    apart = net.norm_weights() if train.norm_lr else set()
+    for name, weight in net.named_parameters():
+        group = head if name.startswith("head.") else norms if name in apart else backbone
+        if weight.requires_grad and name not in stage.frozen and (group is head or not stage.head_only):
+            group["params"].append(weight)
+    groups = [group for group in (backbone, norms, head) if group["params"]]
     if train.optimiser == "sgd":
         return torch.optim.SGD(groups, momentum=train.momentum, weight_decay=train.weight_decay, fused=True)
     kind = torch.optim.AdamW if train.optimiser == "adamw" else torch.optim.Adam
@@ -109,8 +135,9 @@ def _optimiser(net: Net, stage: Fit) -> torch.optim.Optimizer:
 def _start_training(net: Net, stage: Fit, smallest_batch: int) -> None:
     net.train()
     net.backbone.train(not stage.head_only)
-    if smallest_batch == 1:
-        # One example has no batch statistics, so the running ones serve.
-        for module in net.modules():
-            if isinstance(module, nn.modules.batchnorm._BatchNorm):
-                module.eval()
+    for path, layer in net.named_modules():
+        if isinstance(layer, BatchNorm):
+            held = stage.frozen and all(name in stage.frozen for name, _ in layer.named_parameters(path))
+            # One example has no batch statistics, so the running ones serve.
+            if held or smallest_batch == 1:
+                layer.eval()

@@ -69,6 +69,13 @@ class Learner:
         restore(net.head, head)
         return Learner(net.to(device).eval(), method, version.backbone)
 
+    def check_servable(self) -> None:
+        if self.net.backbone.batch_statistics:
+            raise PerdureError(
+                "This backbone normalises by the statistics of each batch, so an input's answer would depend on the "
+                "inputs beside it. It serves experiments alone. Choose another, such as convnet or resnet18-slim."
+            )
+
     def recall(self, store: Store, version: Version) -> None:
         restore(self.method, _tensors(store, version.files.method))
         self.method.to(self.net.device)

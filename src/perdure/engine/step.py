@@ -6,6 +6,7 @@ from itertools import dropwhile
 import torch
 from torch import Tensor
 
+from perdure.auditing.runs import Inside
 from perdure.core.method import Method
 from perdure.core.net import Net
 from perdure.core.stage import Fit
@@ -27,6 +28,7 @@ def step(method: Method, net: Net, task: Task, train: Trainer = fit, resume_at: 
     With `resume_at`, the method and the net are as they were inside the stage of that name.
     """
     seed = method.recipe[General].seed
+    method.inside = Inside()
     if resume_at is None:
         with stream(seed, task.index, "grow"):
             method.grow(net, task)

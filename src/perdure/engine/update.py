@@ -79,9 +79,11 @@ class _Update:
         held = self._hold_out(division, holdout)
         baselines = list(self._baselines(held))
         train = self._examples(self.listed.rows[division.train], self.batch[division.train])
-        task = Task(
-            sum(len(each.tasks) for each in self.lineage), self.names, train, held.examples, known=len(self.known)
+        index, validation = (
+            sum(len(each.tasks) for each in self.lineage),
+            held.take(np.concatenate([held.kept, held.spent])),
         )
+        task = Task(index, self.names, train, held.examples, known=len(self.known), validation=validation)
         scores = step(self.method, self.net, task).numpy()
         self.method.absorb(self.net, held.take(held.probe), held.take(held.spent))
         if self.method.frozen:

@@ -32,6 +32,7 @@ class Course:
             known=int((owners < index).sum()),
             heads=owners[:outputs] if self.setup.scenario == "task" else None,
             everything=self._examples(train.where(train.tasks <= index)),
+            validation=self._held_out.take(_places(curriculum.held_out.tasks == index)),
         )
 
     def logits(self, task: int | None = None) -> np.ndarray:
@@ -39,7 +40,11 @@ class Course:
         scored, outputs = self.curriculum.scored, len(self.net.classes)
         rows = np.flatnonzero(scored.tasks >= 0 if task is None else scored.tasks == task)
         logits = np.full((len(rows), len(self.setup.classes)), -np.inf, np.float32)
-        if (answerable := scored.labels[rows] < outputs).any():
+        # Where a batch's statistics count, its examples may come from one task only if the task id is given.
+        apart = self.setup.scenario == "task" and self.net.backbone.batch_statistics
+        groups = np.where(scored.labels[rows] < outputs, scored.tasks[rows] * apart, -1)
+        for group in np.unique(groups[groups >= 0]):
+            answerable = groups == group
             scores = self.net.scores(self._scored.take(torch.from_numpy(rows[answerable])))
             # A solved head's scores have no scale of their own.
             logits[answerable, :outputs] = (scores / self.net.temperature.cpu() if self.frozen else scores).numpy()

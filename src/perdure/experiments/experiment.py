@@ -37,7 +37,7 @@ def resolve(chosen: Values, benchmark: Benchmark, preset: Preset) -> Recipe:
     given = {keys.full_key(key): value for key, value in chosen.items()}
     if benchmark.dataset == OWN_DATA and preset == "paper":
         raise PerdureError("No paper has a protocol for your own data. Leave --preset out, and use --set.")
-    usual = presets.values(preset, registry.names(name)[0], method.frozen, benchmark)
+    usual = presets.values(preset, registry.names(name), method.frozen, benchmark)
     if given.get("backbone", usual.get("backbone")) != usual.get("backbone") and not _from_scratch(given["backbone"]):
         usual.pop("image_size", None)
     if given.keys() & {"memory.size", "memory.fill"}:

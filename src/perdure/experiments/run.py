@@ -32,6 +32,8 @@ from perdure.scenarios.spec import BenchmarkSpec
 from perdure.store.runs import CHECKPOINT, MODEL, RunFolder, TaskRecord
 
 SECONDS_BETWEEN_CHECKPOINTS = 10.0
+WORK_PER_SAVE = 30
+"""A large state is saved less often, so that saving takes one part in so many of the time."""
 
 
 def conduct(
@@ -62,7 +64,7 @@ class _Run:
         self.epochs: list[Epoch] = []
         if not self.method.frozen:
             import_module("torch._dynamo")  # the first optimiser imports it, which is no part of a method's time
-        self.meter, self.saved_at = Meter(self.net.device), time.monotonic()
+        self.meter, self.next_save = Meter(self.net.device), time.monotonic() + SECONDS_BETWEEN_CHECKPOINTS
 
     def finish(self) -> None:
         setup, scored = self.experiment.setup, self.experiment.curriculum.scored
@@ -94,7 +96,9 @@ class _Run:
         stored = sum(tensor.nbytes for tensor in self.state.state_dict().values())
         cost = Cost(seconds=self.meter.seconds, peak_bytes=self.meter.peak_bytes or None, stored_bytes=stored)
         logits = self.course.logits()
-        self.folder.write_task(task.index, logits, TaskRecord(cost=cost, epochs=tuple(self.epochs)))
+        self.folder.write_task(
+            task.index, logits, TaskRecord(cost=cost, epochs=tuple(self.epochs), inside=self.method.inside)
+        )
         self._tell(task.index, logits, cost)
         return logits
 
@@ -141,14 +145,16 @@ class _Run:
                 for key in settings
                 if key.startswith(("benchmark.", "backbone", "image", "precision"))
             },
-            (stage.name, stage.head_only, stage.train.model_dump(), self.net.device.type),
+            (stage.name, stage.head_only, sorted(stage.frozen), stage.keep_best, stage.speed),
+            (stage.train.model_dump(), self.net.device.type),
         ]
         return self.shared / f"{hashlib.sha256(json.dumps(cause).encode() + dump(self.net)).hexdigest()}.safetensors"
 
     def _save(self, position: Position, optimiser: Optimiser) -> None:
-        if time.monotonic() - self.saved_at >= SECONDS_BETWEEN_CHECKPOINTS:
+        if (began := time.monotonic()) >= self.next_save:
             checkpoint.save(self.folder.path / CHECKPOINT, self.state, position, optimiser)
-            self.saved_at = time.monotonic()
+            now = time.monotonic()
+            self.next_save = now + max(SECONDS_BETWEEN_CHECKPOINTS, WORK_PER_SAVE * (now - began))
 
     def _tell(self, index: int, logits: np.ndarray, cost: Cost) -> None:
         setup, scored = self.experiment.setup, self.experiment.curriculum.scored

@@ -1,6 +1,5 @@
 """Elastic weight consolidation."""
 
-import torch
 from pydantic import Field
 
 from perdure.core.net import Net
@@ -46,7 +45,7 @@ class Ewc(Finetune):
 
     def consolidate(self, net: Net, task: Task) -> None:
         ewc, how = self.recipe[EwcSpec], self.recipe[FisherSpec]
-        sample = task.train.take(torch.randperm(len(task.train))[: how.examples])
+        sample = task.train.sample(how.examples)
         self.anchor.precision *= ewc.decay
         self.anchor.add(
             flat_weights(net), fisher(net, sample, how.estimator, self.recipe[TrainSpec].batch_size, task.heads)

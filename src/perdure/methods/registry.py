@@ -6,22 +6,30 @@ from importlib.metadata import entry_points
 
 from perdure.core.method import Method, Wrapper
 from perdure.errors import PerdureError, listing, suggestion
+from perdure.methods.adam_nscl import AdamNscl
 from perdure.methods.agem import Agem
 from perdure.methods.auto import Auto
+from perdure.methods.became import Became
 from perdure.methods.class_means import ClassMeans
+from perdure.methods.connector import Connector
 from perdure.methods.der import Der
 from perdure.methods.er import Er
 from perdure.methods.er_ace import ErAce
 from perdure.methods.ewc import Ewc
 from perdure.methods.fecam import Fecam
 from perdure.methods.finetune import Finetune
+from perdure.methods.gpcns import Gpcns
+from perdure.methods.gpm import Gpm, Sgp
 from perdure.methods.icarl import Icarl
+from perdure.methods.imm import MeanImm, ModeImm
 from perdure.methods.joint import Joint
 from perdure.methods.lda import Lda
 from perdure.methods.lwf import Lwf
+from perdure.methods.owm import Owm
 from perdure.methods.ridge import Ridge
 from perdure.methods.si import Si
 from perdure.methods.steered import TrendSampling, Weighted
+from perdure.methods.trgp import Trgp
 from perdure.settings.recipe import Recipe, Values
 from perdure.settings.spec import General, ProbeSpec, Section
 
@@ -41,8 +49,17 @@ METHODS: dict[str, type[Method]] = {
     "der++": Der,
     "er-ace": ErAce,
     "icarl": Icarl,
+    "gpm": Gpm,
+    "sgp": Sgp,
+    "trgp": Trgp,
+    "gpcns": Gpcns,
+    "adam-nscl": AdamNscl,
+    "owm": Owm,
+    "connector": Connector,
+    "mean-imm": MeanImm,
+    "mode-imm": ModeImm,
 }
-WRAPPERS: dict[str, type[Wrapper]] = {"weighted": Weighted, "trend": TrendSampling}
+WRAPPERS: dict[str, type[Wrapper]] = {"weighted": Weighted, "trend": TrendSampling, "became": Became}
 OTHER_NAMES = {"naive": "finetune"}
 PLUGINS = "perdure.methods"
 """The group of entry points through which an installed package adds methods."""

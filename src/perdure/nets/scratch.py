@@ -1,5 +1,6 @@
 """The image networks that continual-learning papers train from scratch."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
@@ -9,11 +10,16 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from perdure.core.net import BatchNorm
+from perdure.errors import PerdureError
+from perdure.nets import projection_nets
 from perdure.nets.vision import LARGEST_SIZE, ImageBackbone, Pixels
 from perdure.settings.spec import Spec
 
 LARGE = 128
 """From this many pixels, a ResNet-18 has the stem that it has on ImageNet."""
+TEST_BATCH = 64
+"""The papers whose networks normalise by the batch test in batches of so many."""
 
 
 class ScratchSpec(Spec):
@@ -64,6 +70,21 @@ def _resnet(widths: tuple[int, ...], depth: int, projected: bool, size: int) -> 
     return [*layers, Mean(2, 3)], widths[-1]
 
 
+def _reduced_resnet(size: int) -> tuple[list[nn.Module], int]:
+    """GPM's: it keeps no running statistics, pools by 2 only, and halves an image of more than 32 pixels at once."""
+    stride = 1 if size <= 32 else 2
+    side = math.ceil(size / (8 * stride)) // 2
+    if not side:
+        raise PerdureError("The backbone resnet18-reduced needs an image_size of 9 or more.")
+    (_, *body, _), width = _resnet((20, 40, 80, 160), 2, True, 32)
+    layers = nn.Sequential(ConvNorm(3, 20, stride=stride), *body, nn.AvgPool2d(2), nn.Flatten())
+    for layer in layers.modules():
+        if isinstance(layer, BatchNorm):
+            layer.track_running_stats = False
+            layer.running_mean = layer.running_var = layer.num_batches_tracked = None
+    return list(layers), width * side**2
+
+
 def _convnet(size: int) -> tuple[list[nn.Module], int]:
     layers: list[nn.Module] = []
     for inputs, outputs, stride in ((3, 32, 2), (32, 64, 2), (64, 64, 1), (64, 128, 2)):
@@ -72,17 +93,22 @@ def _convnet(size: int) -> tuple[list[nn.Module], int]:
     return [*layers, pooling, nn.Flatten()], 512
 
 
-def _mlp(size: int) -> tuple[list[nn.Module], int]:
-    hidden = [nn.Linear(size * size, 400), nn.ReLU(inplace=True), nn.Linear(400, 400), nn.ReLU(inplace=True)]
-    return [nn.Flatten(), *hidden], 400
+def _mlp(width: int, bias: bool, size: int) -> tuple[list[nn.Module], int]:
+    first, second = nn.Linear(size * size, width, bias), nn.Linear(width, width, bias)
+    return [nn.Flatten(), first, nn.ReLU(inplace=True), second, nn.ReLU(inplace=True)], width
 
 
 NETWORKS: dict[str, Callable[[int], tuple[list[nn.Module], int]]] = {
-    "grey-mlp": _mlp,
+    "grey-mlp": partial(_mlp, 400, True),
+    "grey-mlp-100": partial(_mlp, 100, False),
     "convnet": _convnet,
     "resnet18-slim": partial(_resnet, (20, 40, 80, 160), 2, True),
     "resnet18-scratch": partial(_resnet, (64, 128, 256, 512), 2, True),
     "resnet32": partial(_resnet, (16, 32, 64), 5, False),
+    "alexnet": projection_nets.alexnet,
+    "lenet": projection_nets.lenet,
+    "resnet18-reduced": _reduced_resnet,
+    "resnet18-preact": projection_nets.preactivation_resnet,
 }
 """Each makes its layers for an image size, and says how wide their features are."""
 
@@ -92,10 +118,11 @@ class Scratch(ImageBackbone):
 
     def __init__(self, spec: ScratchSpec) -> None:
         layers, width = NETWORKS[spec.family](spec.size)
-        super().__init__(Pixels(size=spec.size, resize=spec.size, mean=(0.5,) * 3, std=(0.25,) * 3), width)
+        mean, std = (0.0, 1.0) if spec.family == "lenet" else (0.5, 0.25)
+        super().__init__(Pixels(size=spec.size, resize=spec.size, mean=(mean,) * 3, std=(std,) * 3), width)
         self.layers = nn.Sequential(*layers)
-        self.grey = spec.family == "grey-mlp"
-        self.chunk = 1024 if self.grey else max(4, 2**17 // spec.size**2)
+        self.grey = spec.family.startswith("grey")
+        self.chunk = 1024 if self.grey else TEST_BATCH if self.batch_statistics else max(4, 2**17 // spec.size**2)
 
     def forward(self, images: Tensor) -> Tensor:
         if self.grey:

@@ -52,7 +52,8 @@ class ImageBackbone(Backbone):
         return torch.from_numpy(batch).permute(0, 3, 1, 2)
 
     def normalise(self, images: Tensor) -> Tensor:
-        mean, std = 255 * torch.tensor([self.pixels.mean, self.pixels.std], device=images.device)[..., None, None]
+        moments = 255 * torch.tensor([self.pixels.mean, self.pixels.std])[..., None, None]
+        mean, std = moments.to(images.device, non_blocking=True)
         return (images - mean).div_(std)
 
 

@@ -78,3 +78,14 @@ class Distil(Taught):
             for scores in (step.scores, self.answers(step))
         )
         return loss + self.strength * F.kl_div(ours, theirs, reduction="batchmean", log_target=True)
+
+
+class DistilFeatures(Taught):
+    """Adds `strength` times the mean squared gap between the features and the teacher's."""
+
+    def __init__(self, teacher: Teacher, net: Net, task: Task, strength: float) -> None:
+        super().__init__(teacher, net, task)
+        self.strength = strength
+
+    def loss(self, step: Step, loss: Tensor) -> Tensor:
+        return loss + self.strength * F.mse_loss(step.features, self._encode(step.inputs))

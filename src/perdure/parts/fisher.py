@@ -1,7 +1,7 @@
 """The one routine for the diagonal of the Fisher information. It changes no weight, buffer, gradient or mode."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Literal
 
 import torch
@@ -10,13 +10,15 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from perdure import progress
-from perdure.core.net import Net
-from perdure.core.task import Examples
+from perdure.core.net import BatchNorm, Net
+from perdure.core.task import Examples, contest
 from perdure.nets.heads import Linear
+from perdure.parts.penalty import by_weight
 from perdure.settings.spec import FIXED, Section
 
 Estimator = Literal["sampled", "exact", "empirical", "predicted", "batch-empirical", "batch-predicted"]
-LAYERS = (nn.Linear, nn.Conv2d, nn.BatchNorm2d, Linear)
+LAYERS = (nn.Linear, nn.Conv2d, BatchNorm, Linear)
+STATISTICS_FROM = 256
 
 
 class FisherSpec(Section):
@@ -31,18 +33,38 @@ class FisherSpec(Section):
     examples: int | None = Field(default=1024, ge=1, description="A random sample of so many; unset, all of them.")
 
 
-def fisher(net: Net, examples: Examples, estimator: Estimator, batch_size: int, heads: Tensor | None = None) -> Tensor:
+def fisher_by_name(
+    net: Net, examples: Examples, estimator: Estimator, batch_size: int, heads: Tensor | None, dropout: bool = False
+) -> dict[str, Tensor]:
+    """As `fisher`, by the weights' names. It is empty unless every value is finite."""
+    values, named = fisher(net, examples, estimator, batch_size, heads, dropout), dict(net.named_parameters())
+    return dict(zip(named, by_weight(values, list(named.values())), strict=True)) if values.isfinite().all() else {}
+
+
+def fisher(
+    net: Net,
+    examples: Examples,
+    estimator: Estimator,
+    batch_size: int,
+    heads: Tensor | None = None,
+    dropout: bool = False,
+) -> Tensor:
     """The mean squared gradient of the log-likelihood, as one vector over `net.parameters()`. `heads` is the task's."""
     weights = [weight for weight in net.parameters() if weight.requires_grad]
     totals = {weight: torch.zeros_like(weight) for weight in net.parameters()}
     whole = estimator.startswith("batch")
     by_layer = not whole and net.backbone.plain_layers and type(net.head) is Linear
-    with _measuring(net), _recording(net, by_layer) as calls, progress.bar("Fisher", len(examples)) as advance:
+    with (
+        net.measuring(dropout),
+        torch.enable_grad(),
+        nullcontext() if whole else _fixed_statistics(net, examples),
+        _recording(net, by_layer) as calls,
+        progress.bar("Fisher", len(examples)) as advance,
+    ):
         for rows in torch.arange(len(examples)).split(batch_size if whole or by_layer else 1):
             calls.clear()
             labels, scores = examples.labels[rows].to(net.device), net(examples.inputs[rows].to(net.device))
-            contest = scores if heads is None else scores.masked_fill(heads != heads[labels, None], -torch.inf)
-            for slope in _slopes(contest.detach(), labels, estimator):
+            for slope in _slopes(contest(scores.detach(), labels, heads), labels, estimator):
                 if by_layer:
                     outputs = torch.autograd.grad(scores, [edge for *_, edge in calls], slope, retain_graph=True)
                     for (layer, inputs, _), output in zip(calls, outputs, strict=True):
@@ -75,9 +97,9 @@ def _squares(layer: nn.Module, inputs: Tensor, outputs: Tensor) -> Sequence[Tens
     if isinstance(layer, nn.Conv2d):
         patches = F.unfold(inputs, layer.kernel_size, layer.dilation, layer.padding, layer.stride)  # type: ignore[arg-type]
         return (outputs.flatten(2) @ patches.mT).square_().sum(0), outputs.sum((2, 3)).square_().sum(0)
-    if isinstance(layer, nn.BatchNorm2d):
+    if isinstance(layer, BatchNorm):
         standard = F.batch_norm(inputs, layer.running_mean, layer.running_var, eps=layer.eps)
-        return [each.sum((2, 3)).square_().sum(0) for each in (outputs * standard, outputs)]
+        return [each.reshape(*each.shape[:2], -1).sum(2).square_().sum(0) for each in (outputs * standard, outputs)]
     return outputs.square().T @ inputs.square(), outputs.square().sum(0)
 
 
@@ -97,13 +119,22 @@ def _recording(net: Net, wanted: bool) -> Iterator[list[tuple[nn.Module, Tensor,
 
 
 @contextmanager
-def _measuring(net: Net) -> Iterator[None]:
-    """In evaluation mode an example's loss does not depend on the others in its batch."""
-    modes = {module: module.training for module in net.modules()}
-    net.eval()
+def _fixed_statistics(net: Net, examples: Examples) -> Iterator[None]:
+    """Where a layer normalises by its batch, an example has a gradient of its own only once the statistics are held."""
+    layers = [layer for layer in net.modules() if isinstance(layer, BatchNorm) and layer.running_mean is None]
+
+    def hold(layer: BatchNorm, inputs: tuple[Tensor]) -> None:
+        layer.running_var, layer.running_mean = torch.var_mean(
+            inputs[0].float().transpose(0, 1).flatten(1), 1, correction=0
+        )
+
     try:
-        with torch.enable_grad():
-            yield
+        if layers and len(examples):
+            with torch.no_grad(), ExitStack() as hooks:
+                for layer in layers:
+                    hooks.enter_context(layer.register_forward_pre_hook(hold))
+                net(examples.inputs[torch.arange(min(len(examples), STATISTICS_FROM))].to(net.device))
+        yield
     finally:
-        for module, mode in modes.items():
-            module.training = mode
+        for layer in layers:
+            layer.running_mean = layer.running_var = None

@@ -56,11 +56,12 @@ class Penalty(Part):
     def __init__(self, anchor: Anchor, strength: float) -> None:
         super().__init__()
         self.anchor, self.strength = anchor, strength
-        self._terms: list[tuple[Tensor, Tensor, Tensor]] = []
+        self._terms: list[tuple[Tensor, Tensor, Tensor]] | None = None
 
     @torch.no_grad()
     def gradient(self, step: Step) -> None:
-        self._terms = self._terms or self._by_weight(step)
+        if self._terms is None:
+            self._terms = [term for term in self._by_weight(step) if term[2].any()]
         for weight, centre, stiffness in self._terms:
             if weight.grad is not None:
                 weight.grad.addcmul_(weight - centre, stiffness)

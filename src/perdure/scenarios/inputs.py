@@ -34,7 +34,7 @@ class Resident:
         return len(self.images)
 
     def __getitem__(self, rows: Tensor) -> Tensor:
-        return self.images[rows].expand(-1, 3, -1, -1)
+        return self.images[rows.to(self.images.device, non_blocking=True)].expand(-1, 3, -1, -1)
 
 
 @dataclass(frozen=True)

@@ -11,20 +11,33 @@ from perdure.settings.recipe import flattened
 
 
 @cache
-def _tables() -> list[dict[str, Any]]:
-    return tomllib.loads((files("perdure.scenarios") / "presets.toml").read_text(encoding="utf-8"))["layer"]
+def _file() -> dict[str, Any]:
+    return tomllib.loads((files("perdure.scenarios") / "presets.toml").read_text(encoding="utf-8"))
 
 
-def values(preset: Preset, method: str, frozen: bool, benchmark: Benchmark) -> dict[str, Any]:
-    """The settings of every layer whose conditions all hold. A later layer overrides an earlier one."""
+def values(preset: Preset, names: list[str], frozen: bool, benchmark: Benchmark) -> dict[str, Any]:
+    """The settings of every layer whose conditions all hold. A later layer overrides an earlier one.
+
+    `names` are the host's and its wrappers'.
+    """
     if benchmark.dataset == OWN_DATA:
         return {}
     cut = "permuted" if benchmark.permuted else "large-first" if benchmark.first else "equal"
     if benchmark.steps is None:
         cut = "own"
-    facts = {"preset": preset, "method": method, "frozen": frozen, "dataset": benchmark.dataset, "cut": cut}
+    families = [family for family, members in _file()["families"].items() if {names[0], "+".join(names)} & {*members}]
+    facts = {
+        "preset": preset,
+        "method": names[0],
+        "family": next(iter(families), None),
+        "became": "became" in names,
+        "frozen": frozen,
+        "dataset": benchmark.dataset,
+        "cut": cut,
+        "steps": benchmark.steps,
+    }
     found: dict[str, Any] = {}
-    for layer in _tables():
+    for layer in _file()["layer"]:
         if all(
             facts[fact] in (wanted if isinstance(wanted, list) else [wanted]) for fact, wanted in layer["if"].items()
         ):

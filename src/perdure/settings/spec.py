@@ -1,6 +1,6 @@
 """The base of every group of settings, and the groups that recipes share."""
 
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
@@ -85,8 +85,14 @@ PRETRAINED_RATE, SCRATCH_RATE = 3e-5, 3e-3
 
 
 def _numbers(value: Any) -> Any:
-    """A command line gives a list as text."""
-    return value.strip("[]").replace(",", " ").split() if isinstance(value, str) else value
+    """A command line gives a list as text, and one number stands for a list of one."""
+    if isinstance(value, str):
+        return value.strip("[]").replace(",", " ").split()
+    return [value] if isinstance(value, int | float) else value
+
+
+T = TypeVar("T")
+Numbers = Annotated[tuple[T, ...], Field(min_length=1), BeforeValidator(_numbers)]
 
 
 class TrainSpec(Section):
@@ -102,15 +108,21 @@ class TrainSpec(Section):
     head_lr: float | None = Field(
         default=None, gt=0, description="The head's learning rate; unset, 3e-3 on a pretrained backbone and lr if not."
     )
+    norm_lr: float | None = Field(default=None, gt=0, description="The normalisation layers' rate; unset, lr.")
     momentum: float = Field(default=0.9, ge=0, lt=1, description="SGD's momentum.")
     weight_decay: float = Field(default=0.0, ge=0, description="Weight decay.")
-    schedule: Literal["cosine", "constant", "milestones"] = Field(
-        default="cosine", description="How the rates change over the steps."
+    decay_head: bool = Field(default=True, description="Apply it to the head too.")
+    schedule: Literal["cosine", "constant", "milestones", "plateau"] = Field(
+        default="cosine",
+        description="How the rates change. plateau watches the loss on the task's held-out examples and ends at its "
+        "best epoch; with none held out, it watches the training loss.",
     )
-    milestones: Annotated[tuple[Annotated[float, Field(gt=0, lt=1)], ...], BeforeValidator(_numbers)] = Field(
+    milestones: Numbers[Annotated[float, Field(gt=0, lt=1)]] = Field(
         default=(0.7, 0.9), description="With that schedule, the shares of the epochs after which the rates drop."
     )
     drop: float = Field(default=0.2, gt=0, le=1, description="The factor by which they drop.")
+    patience: int = Field(default=6, ge=1, description="So many epochs with no better loss are a plateau.")
+    plateaus: int = Field(default=10, ge=1, description="The rates drop at each, and training ends at so many.")
     augment: Augmentation = Field(
         default="none", description="none, crop-flip, crop-flip-brightness or resized-crop. For images."
     )

@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from perdure.auditing.logits import Logits
-from perdure.auditing.runs import Audit, Cost, Epoch, Setup, audit_logits
+from perdure.auditing.runs import Audit, Cost, Epoch, Inside, Setup, audit_logits
 from perdure.errors import PerdureError
 from perdure.files import atomic
 from perdure.settings.spec import Spec
@@ -36,6 +36,7 @@ class GridRecord(Spec):
 class TaskRecord(Spec):
     cost: Cost
     epochs: tuple[Epoch, ...]
+    inside: Inside
 
 
 class RunFolder:
@@ -78,6 +79,7 @@ class RunFolder:
             stored_bytes=records[-1].cost.stored_bytes,
         )
         more = {"setup": setup, "cost": cost, "epochs": [epoch for record in records for epoch in record.epochs]}
+        more["inside"] = [record.inside for record in records]
         return audit_logits(logits, setup.space, first_epochs).model_copy(update=more)
 
     def _file(self, name: str) -> Path:

@@ -32,6 +32,8 @@ def run_tables(run: Audit) -> dict[str, Table]:
         "standings": _standings(run),
         "collapse": _collapse(run),
         "slipping": _slipping(run),
+        "merges": _merges(run),
+        "spaces": _spaces(run),
         "cost": _cost(run),
         **{title: _matrix(title, figures) for title, figures in label_spaces(run).items()},
         "settings": _settings(run),
@@ -70,6 +72,19 @@ def _standings(run: Audit) -> Table | None:
     ]
     columns = ["After task", "Classes", "Level", *MEASURE_NAMES.values()]
     return table("The metrics after each task", columns, rows, "Means over the classes, on the whole test set.")
+
+
+def _merges(run: Audit) -> Table | None:
+    merges = [(task, each.merge) for task, each in enumerate(run.inside or (), 1) if each.merge]
+    rows: list[list[Cell]] = [[Number(task, 0), merge.rule, Number(merge.coefficient, 4)] for task, merge in merges]
+    note = "Where each weight has its own share, this is the nearest point on the line."
+    return table("Merges", ["Task", "Rule", "Coefficient"], rows, note)
+
+
+def _spaces(run: Audit) -> Table | None:
+    spaces = run.inside[-1].spaces if run.inside else []
+    rows: list[list[Cell]] = [[x.layer, Number(x.size, 0), Number(x.free), percent(x.free / x.size)] for x in spaces]
+    return table("Free directions at the end", ["Layer", "Directions", "Free", "Free, %"], rows)
 
 
 def _collapse(run: Audit) -> Table | None:
