@@ -32,11 +32,12 @@ def test_the_plateau_schedule_halves_stops_and_returns_to_its_best_epoch(monkeyp
     assert torch.equal(net.head.bias, seen[5 if keep_best else 7])
 
 
-def test_a_stopped_run_keeps_its_place_on_the_plateau(tmp_path, data, monkeypatch):
+@pytest.mark.parametrize("recipe", ["sgp+became", "trgp+became"])
+def test_a_stopped_run_keeps_its_place_on_the_plateau(tmp_path, data, monkeypatch, recipe):
     settings = PLATEAU | {"epochs": 6, "patience": 1, "held_out": 3, "lr": 0.05}
     options = {"benchmark": "fashion-mnist-2", "settings": settings, "scenario": "task"}
-    whole = quick("sgp+became", tmp_path / "whole", data, **options)
-    resumed, _ = interrupted(monkeypatch, lambda: quick("sgp+became", tmp_path / "broken", data, **options))
+    whole = quick(recipe, tmp_path / "whole", data, **options)
+    resumed, _ = interrupted(monkeypatch, lambda: quick(recipe, tmp_path / "broken", data, **options))
     assert len(whole.epochs) < 18
     assert resumed.inside == whole.inside
     assert state(tmp_path / "broken/model") == state(tmp_path / "whole/model")

@@ -46,6 +46,14 @@ def test_a_basis_grows_as_the_svd_says_and_keeps_every_invariant(seed):
         assert torch.equal(grown(basis, r, 0.9), basis)
 
 
+@pytest.mark.parametrize("count", [30, 200, 700])
+def test_a_wide_layer_gets_the_same_basis_from_a_sketch(count):
+    torch.manual_seed(0)
+    basis, r = torch.linalg.qr(torch.randn(1500, 20)).Q, torch.randn(1500, count).double() * 0.98 ** torch.arange(count)
+    fast, textbook = grown(basis, r, 0.97), grown_by_svd(basis, r, 0.97)
+    assert_close(fast @ fast.T, textbook @ textbook.T, atol=1e-4, rtol=0)
+
+
 def test_one_dominant_direction_is_kept_and_noise_never_is():
     r = torch.ones(6, 9, dtype=torch.float64)
     assert grown(torch.empty(6, 0), r, 0.5).shape == grown(torch.empty(6, 0), r, 1.0).shape == (6, 1)

@@ -56,7 +56,7 @@ def never_predicted(evidence: Evidence, gate: GateSpec) -> Iterator[Finding]:
     """Among all classes, the new ones that have enough examples do no better than guessing."""
     rows = np.flatnonzero((evidence.labels >= evidence.old) & (evidence.sizes[evidence.labels] >= FEWEST_TAUGHT))
     right = evidence.predictions[rows] == evidence.labels[rows]
-    if len(rows) >= FEWEST_TAUGHT and (
+    if len(rows) >= (FEWEST_TAUGHT if right.any() else FEWEST) and (
         finding := _not_learned(evidence, gate, rows, right, 1 / len(evidence.classes), "all classes")
     ):
         yield finding

@@ -32,8 +32,6 @@ class Fit:
     """Those of its parts that stay when a wrapper lifts the stage's protection."""
     keep_best: bool = True
     """With the plateau schedule, end at the epoch with the least validation loss."""
-    speed: float = 1.0
-    """A factor on all of its learning rates."""
 
 
 @dataclass(frozen=True)

@@ -113,11 +113,11 @@ def _schedule(train: TrainSpec, done: int, batches: int) -> float:
 def _optimiser(net: Net, stage: Fit) -> torch.optim.Optimizer:
     train = stage.train
     rate, head_rate = train.rates(net.backbone.pretrained)
-    backbone: dict[str, Any] = {"params": [], "lr": stage.speed * rate}
-    norms: dict[str, Any] = {"params": [], "lr": stage.speed * (train.norm_lr or rate)}
+    backbone: dict[str, Any] = {"params": [], "lr": rate}
+    norms: dict[str, Any] = {"params": [], "lr": train.norm_lr}
     head: dict[str, Any] = {
         "params": [],
-        "lr": stage.speed * head_rate,
+        "lr": head_rate,
         "weight_decay": train.weight_decay * train.decay_head,
     }
     apart = net.norm_weights() if train.norm_lr else set()

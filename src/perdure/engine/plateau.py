@@ -31,13 +31,13 @@ class Plateau:
         self.stale += 1
         if loss < self.least:
             self.least, self.stale = loss, 0
-            self.best = [tensor.clone() for tensor in floats(keep).values()] if keep else []
+            self.best = [tensor.clone() for _, tensor in sorted(floats(keep).items())] if keep else []
         elif self.stale >= self.train.patience:
             self.stale, self.plateaus = 0, self.plateaus + 1
 
     def restore_best(self, net: Net) -> None:
         if self.best:
-            assign(net, dict(zip(floats(net), self.best, strict=True)))
+            assign(net, dict(zip(sorted(floats(net)), self.best, strict=True)))
 
     def state(self) -> dict[str, Tensor]:
         counts = torch.tensor([self.least, self.stale, self.plateaus], dtype=torch.float64)

@@ -145,7 +145,7 @@ class _Run:
                 for key in settings
                 if key.startswith(("benchmark.", "backbone", "image", "precision"))
             },
-            (stage.name, stage.head_only, sorted(stage.frozen), stage.keep_best, stage.speed),
+            (stage.name, stage.head_only, sorted(stage.frozen), stage.keep_best),
             (stage.train.model_dump(), self.net.device.type),
         ]
         return self.shared / f"{hashlib.sha256(json.dumps(cause).encode() + dump(self.net)).hexdigest()}.safetensors"

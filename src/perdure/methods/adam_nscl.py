@@ -14,7 +14,7 @@ from perdure.core.task import Task
 from perdure.methods.projecting import Projecting
 from perdure.ops import subspaces
 from perdure.parts.fisher import fisher_by_name
-from perdure.parts.layers import Layers, grams
+from perdure.parts.layers import HEAD, Layers, grams
 from perdure.parts.penalty import Anchor, Penalty, flat_weights
 from perdure.settings.recipe import Recipe
 from perdure.settings.spec import Section, TrainSpec
@@ -24,7 +24,8 @@ class NsclSpec(Section):
     section = "nscl"
     ratio: float = Field(default=10.0, ge=1, description="Directions with up to so many times the least energy move.")
     normalised: bool = Field(
-        default=True, description="Divide a layer's step by the root of its free directions, as the authors' code does."
+        default=False,
+        description="Divide a layer's step by the root of its free directions, as the authors' code does.",
     )
     strength: float = Field(default=100.0, ge=0, description="The weight of the penalty on normalisation layers.")
     first_lr: float | None = Field(default=None, gt=0, description="train.lr for the first task; unset, the same.")
@@ -75,7 +76,7 @@ class AdamNscl(Projecting):
 
     def projector(self, name: str) -> subspaces.Projector:
         basis = self.spaces[name]
-        gain = basis.shape[1] ** -0.5 if self.recipe[NsclSpec].normalised else 1.0
+        gain = basis.shape[1] ** -0.5 if self.recipe[NsclSpec].normalised and name != HEAD else 1.0
         return subspaces.projector(basis, torch.full_like(basis[0], gain), rest=0.0)
 
     def free(self, name: str, space: Tensor) -> float:

@@ -75,19 +75,22 @@ class Became(Wrapper):
         if type(host) is Finetune:
             early = [
                 Do("keep the stable model", "prepare", partial(self._keep, task.known)),
-                self._plastic(learning, task),
+                self._plastic(learning, net, task),
             ]
         else:
-            plastic = replace(self._plastic(learning, task), name="plastic", phase="refine")
+            plastic = replace(self._plastic(learning, net, task), name="plastic", phase="refine")
             early += [Do("keep the stable model", "refine", partial(self._keep, None)), plastic]
         # TRGP's matrices are new in every task, and empty between two.
         forget = Do("fit the precision", "prepare", lambda net, _: self._add({}, net))
         return [forget, *early, Do("merge", "refine", partial(self._merge, host)), remember, *late]
 
-    def _plastic(self, stage: Fit, task: Task) -> Fit:
-        train = stage.train.model_copy(update={"epochs": self.spec.plastic_epochs or stage.train.epochs})
+    def _plastic(self, stage: Fit, net: Net, task: Task) -> Fit:
+        factor, (rate, head_rate) = self.spec.plastic_rate, stage.train.rates(net.backbone.pretrained)
+        rates = {"lr": rate, "head_lr": head_rate, "norm_lr": stage.train.norm_lr}
+        changes = {key: factor * value for key, value in rates.items() if value}
+        train = stage.train.model_copy(update=changes | {"epochs": self.spec.plastic_epochs or stage.train.epochs})
         parts = stage.lasting or keeping_old_heads(task, train)
-        return Fit(stage.name, stage.phase, train, parts, keep_best=False, speed=self.spec.plastic_rate)
+        return Fit(stage.name, stage.phase, train, parts, stage.examples, keep_best=False)
 
     def _keep(self, classes: int | None, net: Net, task: Task) -> None:
         """Of the head, only so many rows."""

@@ -37,7 +37,7 @@ class Owm(Projecting):
     """
 
     sections = (TrainSpec, OwmSpec)
-    defaults: ClassVar[dict[str, Any]] = {"train.optimiser": "sgd"}
+    defaults: ClassVar[dict[str, Any]] = {"train.optimiser": "sgd", "train.epochs": 25}
 
     def plan(self, net: Net, task: Task) -> list[Stage]:
         stage, *rest = super().plan(net, task)

@@ -16,6 +16,7 @@ Projector = Callable[[Tensor], Tensor]
 ROUNDING = torch.finfo(torch.float32).eps
 """Gram matrices are made of float32 products, so less than this share of the largest energy is noise."""
 ROWS_AT_ONCE = 128
+FIRST_SKETCH, SPARE = 160, 16
 
 
 def projector(basis: Tensor, gains: Tensor, rest: float = 1.0) -> Projector:
@@ -35,6 +36,22 @@ def spectrum(gram: Tensor) -> tuple[Tensor, Tensor]:
     return energies.flip(0).clamp(min=0), directions.flip(1)
 
 
+def above_noise(gram: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    """The spectrum, as far as its energies exceed the noise.
+
+    Few inputs span few directions. A random sketch that has columns to spare has caught them all, far more cheaply.
+    """
+    columns = FIRST_SKETCH
+    while 3 * columns <= len(gram):
+        span = torch.linalg.qr(gram @ torch.randn_like(gram[:, :columns])).Q
+        energies, directions = spectrum(span.T @ gram @ span)
+        if (real := int((energies > noise).sum())) + SPARE <= columns:
+            return energies[:real], span @ directions[:, :real]
+        columns *= 3
+    energies, directions = spectrum(gram)
+    return energies[energies > noise], directions[:, energies > noise]
+
+
 def split(gram: Tensor, basis: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The energy along each of the basis's columns; then, outside its span, the energies and their directions.
 
@@ -43,8 +60,8 @@ def split(gram: Tensor, basis: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     gram, basis = gram.double(), basis.double()
     along = basis.T @ gram
     outside = gram - basis @ along
-    energies, directions = spectrum(outside - outside @ basis @ basis.T)
-    real = min(int((energies > ROUNDING * gram.trace()).sum()), len(basis) - basis.shape[1])
+    energies, directions = above_noise(outside - outside @ basis @ basis.T, ROUNDING * gram.trace())
+    real = len(basis) - basis.shape[1]
     directions = directions[:, :real]
     inside = (along * basis.T).sum(1).clamp(min=0)
     return inside, energies[:real], (directions - basis @ (basis.T @ directions)).float()
@@ -66,8 +83,8 @@ def dominant(gram: Tensor, share: float) -> tuple[Tensor, Tensor]:
 
     There is at least one, unless the matrix is zero.
     """
-    energies, directions = spectrum(gram)
-    strengths = energies[energies > ROUNDING * energies[0]].sqrt()
+    energies, directions = above_noise(gram.double(), ROUNDING * gram.trace())
+    strengths = energies.sqrt()
     count = min(max(int((strengths.cumsum(0) <= share * strengths.sum()).sum()), 1), len(strengths))
     return strengths[:count], directions[:, :count].float()
 

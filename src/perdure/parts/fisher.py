@@ -38,7 +38,10 @@ def fisher_by_name(
 ) -> dict[str, Tensor]:
     """As `fisher`, by the weights' names. It is empty unless every value is finite."""
     values, named = fisher(net, examples, estimator, batch_size, heads, dropout), dict(net.named_parameters())
-    return dict(zip(named, by_weight(values, list(named.values())), strict=True)) if values.isfinite().all() else {}
+    if not values.isfinite().all():
+        progress.note("This task's Fisher information is not finite, so it is left out and protects nothing.")
+        return {}
+    return dict(zip(named, by_weight(values, list(named.values())), strict=True))
 
 
 def fisher(

@@ -67,10 +67,11 @@ class Penalty(Part):
                 weight.grad.addcmul_(weight - centre, stiffness)
 
     def _by_weight(self, step: Step) -> list[tuple[Tensor, Tensor, Tensor]]:
-        weights, in_head = list(step.net.parameters()), set(step.net.head.parameters())
+        weights, norms = list(step.net.parameters()), step.net.norm_weights()
         stiffnesses = by_weight(self.strength * self.anchor.precision, weights)
         if step.train.optimiser == "sgd":
             backbone_rate, head_rate = step.train.rates(step.net.backbone.pretrained)
-            for weight, stiffness in zip(weights, stiffnesses, strict=True):
-                stiffness.clamp_(max=1 / (head_rate if weight in in_head else backbone_rate))
+            for (name, _), stiffness in zip(step.net.named_parameters(), stiffnesses, strict=True):
+                rate = head_rate if name.startswith("head.") else backbone_rate
+                stiffness.clamp_(max=1 / (step.train.norm_lr or rate if name in norms else rate))
         return list(zip(weights, by_weight(self.anchor.centre, weights), stiffnesses, strict=True))
