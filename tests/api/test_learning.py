@@ -59,14 +59,15 @@ def test_the_same_batch_again_in_any_order_changes_no_file(model, method):
 
 @pytest.mark.parametrize("method", LEARNABLE)
 def test_seven_classes_grow_to_eight_and_reload_with_the_logits_that_were_learned(model, method, monkeypatch):
+    from perdure.core.task import Examples
     from perdure.engine.learner import Learner
 
     learn_all(model, ["abcdefg"], creation(method))
     inputs, save, live = vectors("abcdefgh", 2, seed=9)[0], Learner.save, []
 
     def saving(learner, *args):
-        with torch.no_grad():
-            live.append((learner.net(torch.from_numpy(inputs)) / learner.net.temperature).softmax(1))
+        scores = learner.net.scores(Examples(torch.from_numpy(inputs), torch.zeros(len(inputs))))
+        live.append((scores / learner.net.temperature.cpu()).softmax(1))
         return save(learner, *args)
 
     monkeypatch.setattr(Learner, "save", saving)

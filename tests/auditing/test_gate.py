@@ -111,8 +111,9 @@ def test_shuffled_labels_are_refused(old, new, each):
     assert refused >= 36
 
 
-def test_a_single_new_class_that_is_never_predicted_is_refused():
-    evidence = fair(new=1)
+@pytest.mark.parametrize("each", [4, 20])
+def test_a_single_new_class_that_is_never_predicted_is_refused(each):
+    evidence = fair(new=1, each=each)
     evidence.scores[:, -1] -= 50
     assert "not learned" in rules(evidence)
 

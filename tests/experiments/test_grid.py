@@ -97,7 +97,7 @@ def test_a_fault_in_any_run_is_refused_before_the_first_starts(tmp_path, data, t
 
 
 def test_intransigence_is_against_the_joint_run_with_the_same_settings(tmp_path, data):
-    file = grid_file(tmp_path, 'recipes = ["joint", "naive"]\nvary.image_size = [2, 8]')
+    file = grid_file(tmp_path, 'recipes = ["joint", "naive"]\nvary.lr = [1.0, 0.003]')
     slow, fast, _, naive = perdure.grid(file, tmp_path / "out", data=data).runs
     assert slow.intransigence == fast.intransigence == 0
     assert naive.intransigence == intransigence(naive, fast) != intransigence(naive, slow)

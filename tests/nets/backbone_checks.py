@@ -58,7 +58,8 @@ def check(backbone, items, expected):
     assert backbone.width == expected.shape[1]
     encode = exact.encoder()
     torch.testing.assert_close(encode(inputs), expected, **close)
-    torch.testing.assert_close(torch.cat([encode(backbone.collate([item])) for item in items]), expected, **close)
+    alone = torch.cat([encode(backbone.collate([item])) for item in items])
+    assert torch.allclose(alone, expected, **close) != backbone.batch_statistics
     assert F.cosine_similarity(fast.encoder()(inputs), expected).min() > 0.99
     assert dump(backbone) == state
     assert all(module.training for module in backbone.modules())

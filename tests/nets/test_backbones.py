@@ -16,7 +16,7 @@ def test_small_backbones_survive_the_store(name, kind):
     size = 5 if kind == "vector" else None
     torch.manual_seed(0)
     with offline(), torch.no_grad():
-        original = create(name, kind, size)[1]
+        original = create(name, kind, size)[1].eval()
         expected = original(original.collate(ITEMS[kind]))
     torch.manual_seed(0)
     check(reopened(name, kind, size)[1], ITEMS[kind], expected)

@@ -105,6 +105,7 @@ class Net(nn.Module):
             return self.head.read(self.backbone, inputs).float()
 
     def forward(self, inputs: Tensor) -> Tensor:
+        """Scores as training sees them. `scores` gives those that are served."""
         return self.head(self.features(inputs))
 
     def norm_weights(self) -> set[str]:
