@@ -32,13 +32,20 @@ class Pictures(torch.utils.data.Dataset):
 
 
 def remove_extras() -> None:
-    """Two things that Avalanche adds to the published methods, and has no setting for."""
-    update = SynapticIntelligencePlugin.update_ewc_data
+    """Where Avalanche departs from the published methods, and has no setting for it."""
+    update, extract = SynapticIntelligencePlugin.update_ewc_data, SynapticIntelligencePlugin.extract_weights
+
+    def copied(model: nn.Module, target: dict[str, Any], excluded: set[str]) -> None:
+        """On a CPU, what it keeps as the old weights is a view of the live ones, so its penalty is always zero."""
+        extract(model, target, excluded)
+        for kept in target.values():
+            kept.data = kept.data.clone()
 
     def uncapped(net: Any, ewc_data: Any, syn_data: Any, _: float, *rest: Any, **named: Any) -> None:
         update(net, ewc_data, syn_data, float("inf"), *rest, **named)
 
     SynapticIntelligencePlugin.update_ewc_data = staticmethod(uncapped)
+    SynapticIntelligencePlugin.extract_weights = staticmethod(copied)
     torch.flip = lambda images, _: images
 
 

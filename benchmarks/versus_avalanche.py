@@ -71,7 +71,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE")
     parser.add_argument("--timed", action="store_true", help="also run in float32, and report the ratios of time")
-    parser.add_argument("--plain", action="store_true", help="lift Avalanche's cap on SI and its mirroring in iCaRL")
+    parser.add_argument("--plain", action="store_true", help="repair and uncap Avalanche's SI; no mirroring in iCaRL")
     options = parser.parse_args()
     if options.plain:
         avalanche_side.remove_extras()
