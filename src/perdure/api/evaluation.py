@@ -26,7 +26,7 @@ def evaluation(
         balanced_accuracy=(hits[measured] / counts[measured]).mean(),
         calibration_error=metrics.calibration_error(np.maximum(records["ctl"], records["rival_confidence"]), right),
         per_class={
-            classes[k]: ClassAccuracy(accuracy=hits[k] / counts[k], n=counts[k], metrics=six)
+            classes[k]: ClassAccuracy(accuracy=hits[k] / counts[k], n=int(counts[k]), metrics=six)
             for k, six in answers.by_class(records).items()
         },
         unknown_classes=unknown,

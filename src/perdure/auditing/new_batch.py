@@ -147,7 +147,7 @@ def relabelled(evidence: Evidence) -> Iterator[Finding]:
     sizes = evidence.sizes
     counts = np.bincount(evidence.batch_labels[moved], minlength=len(sizes))
     if len(classes := np.flatnonzero((2 * counts >= sizes) & (counts > 0))):
-        first = classes[np.argmax(counts[classes])]
+        first = int(classes[np.argmax(counts[classes])])
         former = Counter(evidence.batch_former[moved & (evidence.batch_labels == first)].tolist())
         earlier = evidence.names([label for label, _ in former.most_common()])
         text = (

@@ -46,7 +46,7 @@ def table(rows: Iterable[Sequence[object]]) -> list[str]:
     """Rows as lines with aligned columns."""
     cells = [[plain(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+    return ["  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in cells]
 
 
 def counted(number: int, thing: str, things: str = "") -> str:

@@ -20,7 +20,7 @@ class Step:
     net: Net
     task: Task
     train: TrainSpec
-    parts: tuple["Part", ...]
+    parts: tuple[Part, ...]
     epoch: int
     rows: Tensor
     """Where the batch's own examples are among the stage's."""

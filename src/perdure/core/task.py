@@ -44,14 +44,14 @@ class Examples:
         return len(self.labels)
 
     @staticmethod
-    def at(inputs: Inputs, rows: Tensor, labels: Tensor) -> "Examples":
+    def at(inputs: Inputs, rows: Tensor, labels: Tensor) -> Examples:
         """These rows of the inputs, which are fetched only when asked for."""
         return Examples(_Rows(inputs, rows), labels)
 
-    def take(self, rows: Tensor) -> "Examples":
+    def take(self, rows: Tensor) -> Examples:
         return Examples(_Rows(self.inputs, rows), self.labels[rows], self.encoded)
 
-    def sample(self, count: int | None) -> "Examples":
+    def sample(self, count: int | None) -> Examples:
         """At most so many, in a random order."""
         return self.take(torch.randperm(len(self))[:count])
 

@@ -47,7 +47,7 @@ def _eight_bit(image: Image.Image) -> Image.Image:
 
 
 @lru_cache(maxsize=16)
-def _to_srgb(profile: bytes, mode: str) -> "ImageCmsTransform | None":
+def _to_srgb(profile: bytes, mode: str) -> ImageCmsTransform | None:
     """None when there is nothing to convert, or the profile is unusable, which viewers also pass over."""
     from PIL import ImageCms
 
@@ -59,5 +59,5 @@ def _to_srgb(profile: bytes, mode: str) -> "ImageCmsTransform | None":
         return ImageCms.buildTransform(
             source, ImageCms.createProfile("sRGB"), mode, "RGB", flags=ImageCms.Flags.NOCACHE
         )
-    except (OSError, ImageCms.PyCMSError):
+    except OSError, ImageCms.PyCMSError:
         return None

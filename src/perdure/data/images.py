@@ -59,7 +59,7 @@ def decode(content: Content, *, least_side: int | None = None) -> Image.Image:
             copy = content.copy()
         copy.format = content.format
         return _shown(copy)
-    except (PerdureError, MemoryError):
+    except PerdureError, MemoryError:
         raise
     except FileNotFoundError as error:
         raise PerdureError("the file does not exist") from error

@@ -52,5 +52,5 @@ def as_text(value: object) -> str:
         return "true" if value else "false"
     if isinstance(value, float | np.floating):
         # Spreadsheets hold every number as a float, and so does a data frame's integer column with a gap in it.
-        return "" if math.isnan(value) else str(int(value) if value.is_integer() else value)
+        return "" if math.isnan(value) else str(int(value) if float(value).is_integer() else value)
     return str(value)

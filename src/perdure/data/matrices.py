@@ -73,7 +73,7 @@ def as_matrix(rows: Any, where: str) -> np.ndarray:
     if np.nansum(matrix[~lower]) and not np.nansum(np.tril(matrix, -1)):
         raise PerdureError(f"{where} has values above its diagonal and none below. Transpose it. {_SHAPE}")
     if len(missing := np.argwhere(lower & np.isnan(matrix))):
-        i, j = missing[0] + 1
+        i, j = (missing[0] + 1).tolist()
         raise PerdureError(f"{where} has no accuracy for task {j} after task {i}. {_SHAPE}")
     percent = np.nanmax(matrix) > 1 or "%" in str(rows[0][0])
     return np.where(lower, matrix / (100 if percent else 1), np.nan)

@@ -100,7 +100,7 @@ def _is_path(text: str) -> bool:
 
 
 def _is_missing(value: Any) -> bool:
-    nan = isinstance(value, float | np.floating) and np.isnan(value)
+    nan = isinstance(value, float | np.floating) and bool(np.isnan(value))
     return value is None or nan or type(value).__name__ in ("NAType", "NaTType")
 
 

@@ -104,5 +104,5 @@ def feature_of(schema: pa.Schema, name: str) -> dict[str, Any]:
     """What Hugging Face's metadata says of a column, if anything."""
     try:
         return dict(json.loads(schema.metadata[b"huggingface"])["info"]["features"][name])
-    except (TypeError, KeyError, ValueError):
+    except TypeError, KeyError, ValueError:
         return {}

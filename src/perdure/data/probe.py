@@ -22,7 +22,7 @@ class Probe:
     """The stored inputs of each class."""
 
     @staticmethod
-    def load(store: Store, files: Files) -> "Probe":
+    def load(store: Store, files: Files) -> Probe:
         if files.probe is None:
             return Probe()
         arrays = safetensors.numpy.load(store.read(files.probe))

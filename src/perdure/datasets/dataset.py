@@ -29,7 +29,7 @@ class Dataset:
 
 def joined(splits: Sequence[Split]) -> Split:
     """Splits that are held in memory, one after the other."""
-    return Split(np.concatenate([s.images for s in splits]), np.concatenate([s.labels for s in splits]))
+    return Split(np.concatenate([np.asarray(s.images) for s in splits]), np.concatenate([s.labels for s in splits]))
 
 
 def damaged(path: Path, cause: str) -> PerdureError:

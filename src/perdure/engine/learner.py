@@ -37,9 +37,7 @@ class Learner:
     """The description that rebuilds the backbone."""
 
     @staticmethod
-    def create(
-        recipe: Recipe, kind: Kind, size: int | None, module: nn.Module | None, device: torch.device
-    ) -> "Learner":
+    def create(recipe: Recipe, kind: Kind, size: int | None, module: nn.Module | None, device: torch.device) -> Learner:
         """`size` is the length of a vector. `module` is the user's own backbone."""
         general = recipe[General]
         if general.image_size and kind != "image":
@@ -54,9 +52,7 @@ class Learner:
         return Learner(net.to(device).eval(), method.to(device), description)
 
     @staticmethod
-    def open(
-        store: Store, version: Version, recipe: Recipe, module: nn.Module | None, device: torch.device
-    ) -> "Learner":
+    def open(store: Store, version: Version, recipe: Recipe, module: nn.Module | None, device: torch.device) -> Learner:
         """The version's net, with a method that remembers nothing until `recall`. Serving needs no more."""
         general = recipe[General]
         with stream(general.seed, "open"):

@@ -207,7 +207,7 @@ class _Update:
             number=max(writer.index.versions, default=0) + 1,
             parent=writer.index.current,
             classes=self.classes,
-            examples=examples.tolist(),
+            examples=tuple(examples.tolist()),
             tasks=(np.unique(self.batch.classes).tolist(),),
             recipe=self.recipe.values(),
             backbone=self.learner.backbone,

@@ -57,7 +57,7 @@ class Course:
             return []
         each = measures(self.net.scores(self._examples(watched))[:, :seen].numpy(), watched.labels)
         means = {name: np.bincount(watched.tasks, values) / np.bincount(watched.tasks) for name, values in each.items()}
-        by_task = [{name: round(values[index], 4) for name, values in means.items()} for index in range(task.index + 1)]
+        by_task = [{name: round(float(x[index]), 4) for name, x in means.items()} for index in range(task.index + 1)]
         return [Epoch(task=task.index, stage=stage, epoch=epoch, by_task=by_task, chance=chance(seen))]
 
     @cached_property

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import product
 from math import prod
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, StrictInt, ValidationError
 
@@ -21,8 +21,7 @@ from perdure.settings.spec import Spec
 
 MOST_RUNS = 10_000
 LONGEST_NAME = 120
-T = TypeVar("T")
-Several = Annotated[list[T], Field(min_length=1), BeforeValidator(lambda x: x if isinstance(x, list) else [x])]
+type Several[T] = Annotated[list[T], Field(min_length=1), BeforeValidator(lambda x: x if isinstance(x, list) else [x])]
 
 
 class Entry(Spec):

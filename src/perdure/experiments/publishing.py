@@ -44,7 +44,7 @@ def publish(path: Path, learner: Learner, experiment: Experiment, logits: np.nda
             number=1,
             parent=None,
             classes=setup.classes,
-            examples=np.bincount(taught).tolist(),
+            examples=tuple(np.bincount(taught).tolist()),
             tasks=tuple(np.unique(train.labels[train.tasks == k]).tolist() for k in range(setup.tasks)),
             recipe={key: value for key, value in setup.settings.items() if not key.startswith("benchmark.")},
             backbone=learner.backbone,

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -21,7 +20,6 @@ Layers = dict[str, nn.Module]
 Convolution = nn.Conv1d | nn.Conv2d | nn.Conv3d
 FORWARDS = {kind.forward for kind in (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)}
 HEAD = "head"
-T = TypeVar("T")
 
 
 def projectable(net: Net, task: Task) -> Layers:
@@ -41,7 +39,7 @@ def width(layer: nn.Module) -> int:
     return weight.shape[1:].numel()
 
 
-def by_layer(values: Sequence[T], layers: Layers) -> dict[str, T]:
+def by_layer[T](values: Sequence[T], layers: Layers) -> dict[str, T]:
     """A setting that lists a value for each layer in turn. Its last serves the rest."""
     return {name: values[min(place, len(values) - 1)] for place, name in enumerate(layers)}
 

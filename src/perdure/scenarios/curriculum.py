@@ -22,7 +22,7 @@ class Portion:
     """Positions in the curriculum's classes."""
     tasks: np.ndarray
 
-    def where(self, chosen: np.ndarray) -> "Portion":
+    def where(self, chosen: np.ndarray) -> Portion:
         return Portion(self.rows[chosen], self.labels[chosen], self.tasks[chosen])
 
 

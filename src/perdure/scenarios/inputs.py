@@ -22,7 +22,7 @@ Images = np.ndarray | Sequence[Path | bytes]
 def of_images(train: Images, test: Images, backbone: Backbone, device: torch.device) -> Inputs:
     assert isinstance(backbone, ImageBackbone)
     if isinstance(train, np.ndarray) and train.shape[1] == backbone.pixels.size == backbone.pixels.resize:
-        return Resident(torch.from_numpy(np.concatenate([train, test])).to(device).permute(0, 3, 1, 2))
+        return Resident(torch.from_numpy(np.concatenate([train, np.asarray(test)])).to(device).permute(0, 3, 1, 2))
     return Streamed(train, test, backbone)
 
 

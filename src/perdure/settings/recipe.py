@@ -4,7 +4,7 @@ import os
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
@@ -15,7 +15,6 @@ from perdure.settings.spec import FIXED, GateSpec, General, ProbeSpec, Section
 
 Values = Mapping[str, Any]
 """Settings by their full key, such as `gate.tolerance`."""
-S = TypeVar("S", bound=Section)
 SHARED: tuple[type[Section], ...] = (General, GateSpec, ProbeSpec)
 
 
@@ -31,7 +30,7 @@ class Recipe:
         given = {self.full_key(key): value for key, value in values.items()}
         self._sections = {kind: _validated(kind, given) for kind in self._types}
 
-    def __getitem__(self, kind: type[S]) -> S:
+    def __getitem__[S: Section](self, kind: type[S]) -> S:
         return cast(S, self._sections[kind])
 
     def __contains__(self, kind: type[Section]) -> bool:
@@ -47,7 +46,7 @@ class Recipe:
     def is_fixed(self, key: str) -> bool:
         return self.fields[key].json_schema_extra == FIXED
 
-    def changed(self, overrides: Values) -> "Recipe":
+    def changed(self, overrides: Values) -> Recipe:
         """The recipe for an update of a model that exists."""
         before = self.values()
         recipe = Recipe(self._types[len(SHARED) :], before | {self.full_key(k): v for k, v in overrides.items()})
@@ -103,7 +102,7 @@ def _key(kind: type[Section], name: str) -> str:
     return f"{kind.section}.{name}" if kind.section else name
 
 
-def _validated(kind: type[S], values: Values) -> S:
+def _validated[S: Section](kind: type[S], values: Values) -> S:
     given = {name: values[_key(kind, name)] for name in kind.model_fields if _key(kind, name) in values}
     for name, value in given.items():
         # pydantic would take true for 1, and a tolerance of 1 switches the gate off.

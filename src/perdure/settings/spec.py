@@ -1,6 +1,6 @@
 """The base of every group of settings, and the groups that recipes share."""
 
-from typing import Annotated, Any, ClassVar, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
@@ -91,8 +91,7 @@ def _numbers(value: Any) -> Any:
     return [value] if isinstance(value, int | float) else value
 
 
-T = TypeVar("T")
-Numbers = Annotated[tuple[T, ...], Field(min_length=1), BeforeValidator(_numbers)]
+type Numbers[T] = Annotated[tuple[T, ...], Field(min_length=1), BeforeValidator(_numbers)]
 
 
 class TrainSpec(Section):

@@ -17,16 +17,16 @@ class Marks:
     def __len__(self) -> int:
         return len(self.classes)
 
-    def __getitem__(self, rows: np.ndarray) -> "Marks":
+    def __getitem__(self, rows: np.ndarray) -> Marks:
         return Marks(self.fingerprints[rows], self.classes[rows])
 
     @staticmethod
-    def joined(parts: Iterable["Marks"]) -> "Marks":
+    def joined(parts: Iterable[Marks]) -> Marks:
         every = [Marks(np.empty(0, np.uint64), np.empty(0, np.int64)), *parts]
         return Marks(np.concatenate([p.fingerprints for p in every]), np.concatenate([p.classes for p in every]))
 
     @staticmethod
-    def load(content: bytes) -> "Marks":
+    def load(content: bytes) -> Marks:
         arrays = safetensors.numpy.load(content)
         return Marks(arrays["fingerprints"], arrays["classes"])
 

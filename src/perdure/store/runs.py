@@ -4,7 +4,6 @@ import io
 import json
 import os
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 
@@ -18,7 +17,6 @@ FORMAT = 1
 RUN, GRID, MODEL, TASKS, CHECKPOINT = "run.json", "grid.json", "model", "tasks", "checkpoint.safetensors"
 DIVERGED = "diverged"
 """An empty file that lets a run with other settings take the folder."""
-Record = TypeVar("Record", bound=Spec)
 
 
 class RunRecord(Spec):
@@ -120,7 +118,7 @@ def write_record(path: Path, record: Spec) -> None:
     atomic.write(path, record.model_dump_json(indent=1).encode())
 
 
-def read_record(path: Path, kind: type[Record]) -> Record:
+def read_record[Record: Spec](path: Path, kind: type[Record]) -> Record:
     with atomic.explained(f"read {path}", "Check its permissions."):
         content = path.read_bytes()
     try:

@@ -5,7 +5,6 @@ import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TypeVar
 
 from pydantic import ValidationError
 
@@ -15,7 +14,6 @@ from perdure.settings.spec import Spec
 from perdure.store.records import FORMAT, Decision, Index, Version
 
 INDEX, OBJECTS, PROBE, INCOMING, LOCK = "perdure.json", "objects", "probe", "incoming", "writer.lock"
-Record = TypeVar("Record", bound=Spec)
 
 
 class Store:
@@ -72,7 +70,7 @@ class Store:
             names |= {*files.model_dump(exclude={"probe_inputs"}).values(), *files.probe_inputs.values()}
         return {name for name in names if name}
 
-    def _record(self, name: str, kind: type[Record]) -> Record:
+    def _record[Record: Spec](self, name: str, kind: type[Record]) -> Record:
         try:
             return kind.model_validate_json(self.read(name))
         except ValidationError as error:

@@ -37,7 +37,7 @@ def heat_map(title: str, matrix: np.ndarray) -> Canvas:
         steps = "".join(f"H{x}V{y}" for x, y in zip(xs[1:], ys[1:], strict=True))
         chart.marks.append(Mark("diagonal", f"M{xs[0]} {ys[0]}{steps}"))
     if tasks <= MOST_NUMBERED:
-        for row, column in np.argwhere(shades >= 0):
+        for row, column in np.argwhere(shades >= 0).tolist():
             style = "light" if shades[row, column] < SHADES / 2 else "dark"
             x, y = round(chart.x(column + 0.5)), round(chart.y(row + 0.5) + 4)
             chart.texts.append(Text(x, y, f"{100 * cells[row, column]:.0f}", style))
