@@ -83,3 +83,9 @@ def test_paper_presets(recipe, benchmark, backbone, rate, most, batch):
     values = resolve({"method": recipe}, parse(benchmark), "paper").values()
     keys = ("backbone", "train.lr", "train.epochs", "train.batch_size")
     assert [values[key] for key in keys] == [backbone, rate, most, batch]
+
+
+def test_trgp_is_refused_where_every_task_has_the_same_classes(tmp_path, data):
+    with pytest.raises(perdure.PerdureError, match="Use --scenario task"):
+        quick("trgp+became", tmp_path / "run", data, "permuted-fashion-mnist-2")
+    assert not (tmp_path / "run").exists()

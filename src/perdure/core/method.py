@@ -24,6 +24,8 @@ class Method(nn.Module, ABC):
     """Its state holds training inputs, so it is stored where only the owner can read it."""
     needs_old_data = False
     """It trains on `Task.everything`, so it runs in experiments alone."""
+    fits_domains = True
+    """It can answer old tasks' inputs when later tasks teach the same classes."""
     frozen = False
     """It never changes the backbone, so features stay valid and an example learned once stays learned."""
 

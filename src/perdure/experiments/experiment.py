@@ -58,6 +58,11 @@ def prepare(
     }
     recipe = registry.resolve(recipe.values() | settled, [BenchmarkSpec])
     scenario = scenario or ("domain" if benchmark.permuted else "class")
+    if scenario == "domain" and not registry.find(general.method).fits_domains:
+        raise PerdureError(
+            f"{general.method} must know which task an answer belongs to, and in the domain scenario every task has "
+            "the same classes. Use --scenario task."
+        )
     usual = recipe[ProbeSpec].per_class if registry.find(general.method).frozen else 0
     curriculum = cut(pool, benchmark, scenario, spec, usual if spec.held_out is None else spec.held_out)
     setup = Setup(

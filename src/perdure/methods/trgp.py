@@ -31,6 +31,7 @@ class Trgp(Gpm):
     """
 
     sections = (*Gpm.sections, TrgpSpec)  # type: ignore[assignment]
+    fits_domains = False
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__(recipe)
