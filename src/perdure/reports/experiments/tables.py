@@ -4,16 +4,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from perdure.auditing.logits import LabelSpace
+from perdure.auditing.verdict import METRIC_NAMES
 
-MEASURE_NAMES = {
-    "accuracy": "Accuracy",
-    "tlr": "TLR",
-    "log_tlr": "Log-TLR",
-    "reciprocal_tlr": "Reciprocal-TLR",
-    "ctl": "CTL",
-    "cm": "CM",
-    "nkl": "NKL",
-}
+MEASURE_NAMES = {"accuracy": "Accuracy", **METRIC_NAMES}
 SPACE_NAMES: dict[LabelSpace, str] = {
     "seen": "No task id, classes seen so far",
     "all": "No task id, all classes",
