@@ -64,7 +64,7 @@ def _difference(difference: Difference) -> str:
     interval = (
         ""
         if difference.low is None or difference.high is None
-        else f" ({100 * difference.low:+z.1f} to {100 * difference.high:+z.1f})"
+        else f" ({100 * difference.low:+.1f} to {100 * difference.high:+.1f})"
     )
     return f"{100 * difference.mean:+z.1f}{interval} {difference.verdict}"
 
