@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/perdure demo
 
 test: .venv/installed
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4
 
 check: .venv/installed
 	$(BIN)/ruff check .

@@ -5,7 +5,7 @@ import pytest
 from sklearn.datasets import make_circles
 
 import perdure
-from perdure.methods.closed_form import descend
+from perdure.methods.frozen.closed_form import descend
 from perdure.methods.registry import METHODS
 
 FROZEN = [name for name, method in METHODS.items() if method.frozen]

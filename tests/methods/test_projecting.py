@@ -13,7 +13,8 @@ from perdure.core.net import Net
 from perdure.core.state import floats
 from perdure.engine.fit import fit
 from perdure.engine.step import step
-from perdure.methods import became, imm, registry
+from perdure.methods import registry
+from perdure.methods.projection import became, imm
 from perdure.nets import backbones
 from perdure.parts.layers import projectable
 

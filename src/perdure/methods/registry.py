@@ -6,30 +6,31 @@ from importlib.metadata import entry_points
 
 from perdure.core.method import Method, Wrapper
 from perdure.errors import PerdureError, listing, suggestion
-from perdure.methods.adam_nscl import AdamNscl
-from perdure.methods.agem import Agem
-from perdure.methods.auto import Auto
-from perdure.methods.became import Became
-from perdure.methods.class_means import ClassMeans
-from perdure.methods.connector import Connector
-from perdure.methods.der import Der
-from perdure.methods.er import Er
-from perdure.methods.er_ace import ErAce
+from perdure.methods import bayesian, merging
 from perdure.methods.ewc import Ewc
-from perdure.methods.fecam import Fecam
 from perdure.methods.finetune import Finetune
-from perdure.methods.gpcns import Gpcns
-from perdure.methods.gpm import Gpm, Sgp
-from perdure.methods.icarl import Icarl
-from perdure.methods.imm import MeanImm, ModeImm
+from perdure.methods.frozen.auto import Auto
+from perdure.methods.frozen.class_means import ClassMeans
+from perdure.methods.frozen.fecam import Fecam
+from perdure.methods.frozen.lda import Lda
+from perdure.methods.frozen.ridge import Ridge
 from perdure.methods.joint import Joint
-from perdure.methods.lda import Lda
 from perdure.methods.lwf import Lwf
-from perdure.methods.owm import Owm
-from perdure.methods.ridge import Ridge
+from perdure.methods.projection.adam_nscl import AdamNscl
+from perdure.methods.projection.became import Became
+from perdure.methods.projection.connector import Connector
+from perdure.methods.projection.gpcns import Gpcns
+from perdure.methods.projection.gpm import Gpm, Sgp
+from perdure.methods.projection.imm import MeanImm, ModeImm
+from perdure.methods.projection.owm import Owm
+from perdure.methods.projection.trgp import Trgp
+from perdure.methods.replay.agem import Agem
+from perdure.methods.replay.der import Der
+from perdure.methods.replay.er import Er
+from perdure.methods.replay.er_ace import ErAce
+from perdure.methods.replay.icarl import Icarl
+from perdure.methods.replay.steered import TrendSampling, Weighted
 from perdure.methods.si import Si
-from perdure.methods.steered import TrendSampling, Weighted
-from perdure.methods.trgp import Trgp
 from perdure.settings.recipe import Recipe, Values
 from perdure.settings.spec import General, ProbeSpec, Section
 
@@ -58,6 +59,8 @@ METHODS: dict[str, type[Method]] = {
     "connector": Connector,
     "mean-imm": MeanImm,
     "mode-imm": ModeImm,
+    **merging.METHODS,
+    **bayesian.METHODS,
 }
 WRAPPERS: dict[str, type[Wrapper]] = {"weighted": Weighted, "trend": TrendSampling, "became": Became}
 OTHER_NAMES = {"naive": "finetune"}

@@ -11,7 +11,7 @@ from perdure.core.part import Part
 from perdure.core.stage import Do, Fit, Stage
 from perdure.core.task import Task
 from perdure.errors import PerdureError
-from perdure.methods.rehearsal import Rehearsal
+from perdure.methods.replay.rehearsal import Rehearsal
 from perdure.parts.memory import MemorySpec
 from perdure.parts.steering import Reading, Signal, Trend, Weigh
 from perdure.settings.recipe import Recipe

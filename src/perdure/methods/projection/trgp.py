@@ -8,7 +8,7 @@ from perdure.core.net import Head, Net
 from perdure.core.stage import Do, Stage
 from perdure.core.state import Shelf
 from perdure.core.task import Task
-from perdure.methods.gpm import Gpm
+from perdure.methods.projection.gpm import Gpm
 from perdure.nets.views import Viewed
 from perdure.ops import subspaces
 from perdure.parts.layers import HEAD, gradients, projectable

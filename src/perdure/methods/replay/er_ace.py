@@ -9,7 +9,7 @@ from perdure.core.part import Part, Step
 from perdure.core.stage import Stage
 from perdure.core.task import Task
 from perdure.errors import PerdureError
-from perdure.methods.rehearsal import Rehearsal
+from perdure.methods.replay.rehearsal import Rehearsal
 from perdure.parts.memory import MemorySpec
 from perdure.parts.replay import Replay, ReplaySpec
 from perdure.settings.recipe import Recipe

@@ -8,7 +8,7 @@ from perdure.core.net import Net
 from perdure.core.part import Part, Step
 from perdure.core.stage import Stage
 from perdure.core.task import Task
-from perdure.methods.rehearsal import Rehearsal
+from perdure.methods.replay.rehearsal import Rehearsal
 from perdure.parts.memory import Memory, MemorySpec
 from perdure.parts.replay import Replay, ReplaySpec
 from perdure.settings.spec import TrainSpec

@@ -3,7 +3,7 @@
 from perdure.core.net import Net
 from perdure.core.stage import Stage
 from perdure.core.task import Task
-from perdure.methods.rehearsal import Rehearsal
+from perdure.methods.replay.rehearsal import Rehearsal
 from perdure.parts.memory import MemorySpec
 from perdure.parts.replay import Replay, ReplaySpec
 from perdure.settings.spec import TrainSpec

@@ -11,7 +11,7 @@ from perdure.core.net import Net
 from perdure.core.stage import Fit, Stage
 from perdure.core.state import Shelf
 from perdure.core.task import Task
-from perdure.methods.projecting import Projecting
+from perdure.methods.projection.projecting import Projecting
 from perdure.ops import subspaces
 from perdure.parts.fisher import fisher_by_name
 from perdure.parts.layers import HEAD, Layers, grams

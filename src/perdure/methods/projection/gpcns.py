@@ -9,7 +9,7 @@ from torch import Tensor
 from perdure.core.net import Net
 from perdure.core.state import Shelf
 from perdure.core.task import Task
-from perdure.methods.gpm import Gpm, ProjectionSpec
+from perdure.methods.projection.gpm import Gpm, ProjectionSpec
 from perdure.ops import subspaces
 from perdure.parts.layers import Layers, gradients
 from perdure.settings.recipe import Recipe

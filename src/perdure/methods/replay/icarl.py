@@ -13,7 +13,7 @@ from perdure.core.part import Part, Step
 from perdure.core.stage import Do, Stage
 from perdure.core.task import Task
 from perdure.errors import PerdureError
-from perdure.methods.rehearsal import Rehearsal
+from perdure.methods.replay.rehearsal import Rehearsal
 from perdure.nets.heads import NearestMean
 from perdure.parts.distillation import Distil, Taught, Teacher
 from perdure.parts.memory import MemorySpec

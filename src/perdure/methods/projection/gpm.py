@@ -9,7 +9,7 @@ from torch import Tensor
 from perdure.core.net import Net
 from perdure.core.state import Shelf
 from perdure.core.task import Task
-from perdure.methods.projecting import Projecting
+from perdure.methods.projection.projecting import Projecting
 from perdure.ops import subspaces
 from perdure.parts.layers import Layers, by_layer, grams
 from perdure.settings.recipe import Recipe

@@ -4,7 +4,7 @@ from pydantic import Field
 from torch import Tensor
 
 from perdure.core.net import Head
-from perdure.methods.closed_form import ClosedForm, Estimator
+from perdure.methods.frozen.closed_form import ClosedForm, Estimator
 from perdure.nets.heads import Linear
 from perdure.ops import solvers
 from perdure.ops.moments import Moments

@@ -1,4 +1,8 @@
-"""The settings that a recipe has on a published data set, from presets.toml."""
+"""The settings that a recipe has on a published data set, from the TOML files in this folder.
+
+Each layer applies where all of its conditions hold, and overrides those before it. A recipe takes only the keys that it
+has.
+"""
 
 import tomllib
 from functools import cache
@@ -9,10 +13,17 @@ from perdure.auditing.runs import Preset
 from perdure.scenarios.spec import OWN_DATA, Benchmark
 from perdure.settings.recipe import flattened
 
+FILES = ("general", "projection", "large-first", "merging", "bayesian", "permuted")
+
 
 @cache
 def _file() -> dict[str, Any]:
-    return tomllib.loads((files("perdure.scenarios") / "presets.toml").read_text(encoding="utf-8"))
+    """All the files as one."""
+    each = [tomllib.loads((files(__name__) / f"{name}.toml").read_text(encoding="utf-8")) for name in FILES]
+    return {
+        "families": {name: members for file in each for name, members in file.get("families", {}).items()},
+        "layer": [layer for file in each for layer in file.get("layer", [])],
+    }
 
 
 def values(preset: Preset, names: list[str], frozen: bool, benchmark: Benchmark) -> dict[str, Any]:

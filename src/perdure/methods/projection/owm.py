@@ -13,7 +13,7 @@ from perdure.core.part import Part, Step
 from perdure.core.stage import Fit, Stage
 from perdure.core.state import Shelf
 from perdure.core.task import Task
-from perdure.methods.projecting import Projecting
+from perdure.methods.projection.projecting import Projecting
 from perdure.ops import subspaces
 from perdure.ops.kernels import product
 from perdure.parts.layers import Convolution, Layers, by_layer, projectable, rows, watching, width

@@ -8,7 +8,7 @@ from perdure.core.net import Net
 from perdure.core.stage import Do, Stage
 from perdure.core.state import Shelf, as_bytes, assign, floats, load
 from perdure.core.task import Task
-from perdure.methods.adam_nscl import AdamNscl
+from perdure.methods.projection.adam_nscl import AdamNscl
 from perdure.parts.distillation import DistilFeatures, Teacher
 from perdure.parts.line import merge
 from perdure.settings.recipe import Recipe

@@ -1,9 +1,9 @@
 """The default recipe."""
 
-from perdure.methods.class_means import MeansEstimator
-from perdure.methods.closed_form import ClosedForm
-from perdure.methods.lda import LdaEstimator, LdaSpec
-from perdure.methods.ridge import RidgeEstimator, RidgeSpec
+from perdure.methods.frozen.class_means import MeansEstimator
+from perdure.methods.frozen.closed_form import ClosedForm
+from perdure.methods.frozen.lda import LdaEstimator, LdaSpec
+from perdure.methods.frozen.ridge import RidgeEstimator, RidgeSpec
 
 
 class Auto(ClosedForm):

@@ -1,0 +1,1 @@
+"""Gradient projection, and the merges that were published with it."""

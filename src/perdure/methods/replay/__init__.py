@@ -1,0 +1,1 @@
+"""Methods that keep a memory of old examples."""
