@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from itertools import groupby
 
+from perdure.auditing.doubt import Doubt
 from perdure.auditing.matrix import Figures
 from perdure.auditing.runs import Audit
 from perdure.auditing.study import COMPARED, Average, Difference, Study, Variant, describe
@@ -75,6 +76,15 @@ def _figures(columns: list[tuple[str, Figures]] | list[tuple[str, Audit]]) -> li
     return table([("", *(title for title, _ in columns)), ("tasks", *(len(x.matrix) for _, x in columns)), *rows])
 
 
+def _doubts(doubts: list[Doubt]) -> Iterator[str]:
+    if not doubts:
+        return
+    yield "\nSeen before? Mutual information on each task, with the AUROC for later tasks against those learned:"
+    figures = [(*each.information, each.threshold, each.auroc, each.batch_auroc) for each in doubts]
+    rows = [(i, *("" if value is None else f"{value:.3f}" for value in row)) for i, row in enumerate(figures, 1)]
+    yield from table([("after", *range(1, len(rows) + 1), "threshold", "AUROC", "of batches"), *rows])
+
+
 def audit(result: Audit) -> Iterator[str]:
     if setup := result.setup:
         yield from (
@@ -93,6 +103,7 @@ def audit(result: Audit) -> Iterator[str]:
         cells = [[f"{100 * cell:.1f}" if cell is not None else "" for cell in row] for row in result.matrix]
         yield "\nAccuracy in percent on each task:"
         yield from table([("after", *range(1, len(cells) + 1)), *((i, *row) for i, row in enumerate(cells, 1))])
+        yield from _doubts([each.doubt for each in result.inside or () if each.doubt])
     if result.standings:
         yield "\nWhere the true class stands among those seen, with the chance level in brackets:"
         lines = [

@@ -80,6 +80,7 @@ class Net(nn.Module):
         self.precision: Precision = precision if backbone.mixed_precision else "float32"
         self.register_buffer("temperature", torch.ones(()))
         self.register_buffer("tuned_on", torch.zeros((), dtype=torch.long))
+        self._given_features = False
 
     @property
     def device(self) -> torch.device:
@@ -101,8 +102,19 @@ class Net(nn.Module):
 
     def features(self, inputs: Tensor) -> Tensor:
         """The backbone's features in float32, with a gradient."""
+        if self._given_features:
+            return inputs
         with autocast(self.device, fast_dtype(self.device, self.precision)):
             return self.head.read(self.backbone, inputs).float()
+
+    @contextmanager
+    def given_features(self) -> Iterator[None]:
+        """Inside, the inputs are already features."""
+        self._given_features = True
+        try:
+            yield
+        finally:
+            self._given_features = False
 
     def forward(self, inputs: Tensor) -> Tensor:
         """Scores as training sees them. `scores` gives those that are served."""
@@ -182,7 +194,8 @@ class Net(nn.Module):
             # Examples come sorted by class, and the statistics of one class would erase what marks it out.
             order = torch.randperm(len(examples), generator=torch.Generator().manual_seed(0))
             examples = examples.take(order)
-        blocks = [self.head(features).cpu() for features, _ in self.encode(examples)]
+        with self.measuring():
+            blocks = [self.head(features).cpu() for features, _ in self.encode(examples)]
         scores = torch.cat([torch.empty(0, len(self.classes)), *blocks])
         return scores if order is None else scores[order.argsort()]
 

@@ -1,0 +1,130 @@
+"""A head whose every weight is an independent Gaussian."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from perdure.core.net import Head
+from perdure.core.state import Shelf
+from perdure.ops.variational import Gaussians, log_mean, mutual_information, noisy_linear
+
+MOST_ACTIVATIONS = 2**20
+"""Held at once for a layer, over all the samples."""
+
+
+class MeanField(nn.Module):
+    """A linear layer. The last column of its weights is the bias."""
+
+    noise: Tensor
+    """(outputs, samples) draws, which every prediction uses."""
+
+    def __init__(self, inputs: int, outputs: int, samples: int, log_variance: float) -> None:
+        super().__init__()
+        self.start = log_variance
+        self.mean = nn.Parameter(torch.empty(0, inputs + 1))
+        self.log_variance = nn.Parameter(torch.empty(0, inputs + 1))
+        self.register_buffer("noise", torch.empty(0, samples))
+        self.grow(outputs)
+
+    def grow(self, outputs: int) -> None:
+        known = len(self.mean)
+        self.mean, self.log_variance = (
+            nn.Parameter(F.pad(rows.detach(), (0, 0, 0, outputs - known))) for rows in (self.mean, self.log_variance)
+        )
+        self.noise = torch.cat([self.noise, self.noise.new_empty(outputs - known, self.noise.shape[1]).normal_()])
+        self.reset(known)
+
+    @torch.no_grad()
+    def reset(self, first: int = 0) -> None:
+        """Start afresh, from this row on."""
+        self.mean[first:].normal_(std=self.mean.shape[1] ** -0.5)
+        self.log_variance[first:] = self.start
+
+
+class BayesianMlp(Head):
+    """Mean-field layers with ReLUs between them.
+
+    In training it gives logits, under a fresh draw for each input. Otherwise it gives the log of the mean softmax over
+    its stored draws, so that an input has the same answer every time and in any batch.
+    """
+
+    scale: Tensor
+    """The features are multiplied by it."""
+    owners: Tensor
+    """For each class, the output head that it belongs to. Each head has a softmax of its own."""
+
+    def __init__(self, width: int, hidden: Sequence[int], samples: int, log_variance: float) -> None:
+        super().__init__()
+        self.stack = [MeanField(*sides, samples, log_variance) for sides in pairwise([width, *hidden, 0])]
+        self.layers = nn.ModuleList(self.stack)
+        self.copies = Shelf()
+        """Weights that answer for one output head, in place of the layers' own."""
+        self.register_buffer("scale", torch.ones(()))
+        self.register_buffer("owners", torch.zeros(0, dtype=torch.long))
+        self._noise: float | None = None
+
+    def grow(self, classes: int) -> None:
+        self.stack[-1].grow(classes)
+        self.owners = F.pad(self.owners, (0, classes - len(self.owners)))
+
+    def reset(self) -> None:
+        for layer in self.stack:
+            layer.reset()
+
+    def weights(self, prefix: str = "") -> dict[str, Tensor]:
+        """The means and log-variances themselves, by name."""
+        return {prefix + name: weight for name, weight in self.named_parameters()}
+
+    def gaussians(self, weights: Mapping[str, Tensor], prefix: str = "") -> list[Gaussians]:
+        """Tensors with those names, layer by layer."""
+        paths = (f"{prefix}layers.{depth}" for depth in range(len(self.stack)))
+        return [Gaussians(weights[f"{path}.mean"], weights[f"{path}.log_variance"]) for path in paths]
+
+    @contextmanager
+    def ordinary(self) -> Iterator[None]:
+        """Inside, it trains as the network of its means."""
+        self._noise = 0.0
+        try:
+            yield
+        finally:
+            self._noise = None
+
+    def forward(self, features: Tensor) -> Tensor:
+        if self.training:
+            return self._logits(features, self.gaussians(self.weights()), [self._noise] * len(self.stack))
+        scores = features.new_empty(len(features), len(self.owners))
+        for rows, classes, answers in self._answers(features):
+            scores[rows, classes] = log_mean(answers)
+        return scores
+
+    @torch.no_grad()
+    def information(self, features: Tensor) -> Tensor:
+        """For each input, how much the draws disagree, in the output head where they do least."""
+        least = features.new_full((len(features),), torch.inf)
+        for rows, _, answers in self._answers(features):
+            least[rows] = least[rows].minimum(mutual_information(answers))
+        return least
+
+    def _answers(self, features: Tensor) -> Iterator[tuple[slice, Tensor, Tensor]]:
+        """Some rows, one output head's classes, and their (samples, rows, classes) log-probabilities."""
+        noise, copies = [layer.noise.T[:, None] for layer in self.stack], self.copies.tensors()
+        at_once = max(1, MOST_ACTIVATIONS // max(1, *(each.numel() for each in noise)))
+        for rows in (slice(start, start + at_once) for start in range(0, len(features), at_once)):
+            shared = None
+            for owner in self.owners.unique().tolist():
+                if f"{owner}.layers.0.mean" in copies:
+                    logits = self._logits(features[rows], self.gaussians(copies, f"{owner}."), noise)
+                elif (logits := shared) is None:
+                    logits = shared = self._logits(features[rows], self.gaussians(self.weights()), noise)
+                classes = self.owners == owner
+                yield rows, classes, logits[..., classes].log_softmax(2)
+
+    def _logits(self, features: Tensor, layers: list[Gaussians], noise: Sequence[Tensor | float | None]) -> Tensor:
+        x = noisy_linear(features * self.scale, layers[0], noise[0])
+        for weights, draws in zip(layers[1:], noise[1:], strict=True):
+            x = noisy_linear(x.relu(), weights, draws)
+        return x
