@@ -45,7 +45,7 @@ def test_tasks_of_six_four_and_one_classes_give_figures_that_match_direct_counts
         result = perdure.evaluate(model, inputs, labels)
         assert result.accuracy == hits.total() / len(labels)
         assert {name: each.accuracy for name, each in result.per_class.items()} == {n: hits[n] / 10 for n in names}
-        assert result.accuracy > 0.9 or not find(method).frozen
+        assert result.accuracy > 0.9 or "[train]" in perdure.describe(method)
 
 
 @pytest.mark.parametrize("method", LEARNABLE)

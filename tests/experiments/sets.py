@@ -17,6 +17,11 @@ QUICK = {
     "train.augment": "none",
     "memory.size": 30,
     "ridge.features": 64,
+    "bayes.hidden": 16,
+    "bayes.samples": 4,
+    "coreset.epochs": 1,
+    "generator.draws": 8,
+    "align.epochs": 2,
 }
 
 

@@ -5,10 +5,10 @@ import pytest
 from sklearn.datasets import make_circles
 
 import perdure
-from perdure.methods.frozen.closed_form import descend
+from perdure.methods.frozen.closed_form import ClosedForm, descend
 from perdure.methods.registry import METHODS
 
-FROZEN = [name for name, method in METHODS.items() if method.frozen]
+FROZEN = [name for name, method in METHODS.items() if issubclass(method, ClosedForm)]
 FIXED = {
     "auto": {"ridge.features": 256, "ridge.shrinkage": 0.1, "lda.shrinkage": 0.1},
     "ridge": {"features": 256, "shrinkage": 0.1},

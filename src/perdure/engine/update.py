@@ -20,7 +20,7 @@ from perdure.data.spool import Listed, Spool
 from perdure.engine.learner import Learner, libraries
 from perdure.engine.step import step
 from perdure.errors import listing
-from perdure.settings.spec import GateSpec, General, ProbeSpec
+from perdure.settings.spec import GateSpec, General, ProbeSpec, TrainSpec
 from perdure.store.answers import dump_answers, read_baseline
 from perdure.store.marks import UNKNOWN, Marks
 from perdure.store.records import Decision, Files, Version
@@ -100,7 +100,7 @@ class _Update:
             batch_labels=self.batch.classes,
             batch_former=division.former,
             tabular=tabular,
-            frozen=self.method.frozen,
+            frozen=self.method.frozen and TrainSpec not in self.recipe,
             temperature=float(self.net.temperature),
         )
         taught_now = np.unique(self.batch.classes[division.unlearned])

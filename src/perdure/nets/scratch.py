@@ -101,6 +101,7 @@ def _mlp(width: int, bias: bool, size: int) -> tuple[list[nn.Module], int]:
 NETWORKS: dict[str, Callable[[int], tuple[list[nn.Module], int]]] = {
     "grey-mlp": partial(_mlp, 400, True),
     "grey-mlp-100": partial(_mlp, 100, False),
+    "grey-pixels": lambda size: ([nn.Flatten()], size * size),
     "convnet": _convnet,
     "resnet18-slim": partial(_resnet, (20, 40, 80, 160), 2, True),
     "resnet18-scratch": partial(_resnet, (64, 128, 256, 512), 2, True),
