@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import ConfigDict, Field
 
+from perdure.auditing.doubt import Doubt
 from perdure.auditing.logits import LabelSpace, Logits, Standing, accuracy, by_label_space, standings
 from perdure.auditing.matrix import Figures
 from perdure.settings.spec import Spec
@@ -85,6 +86,7 @@ class Inside(Spec):
     model_config = ConfigDict(frozen=False)
     spaces: list[Space] = Field(default_factory=list)
     merge: Merge | None = None
+    doubt: Doubt | None = None
 
 
 class Audit(Figures):

@@ -5,11 +5,13 @@ from functools import cached_property
 import numpy as np
 import torch
 
+from perdure.auditing.doubt import Doubt
 from perdure.auditing.logits import chance, measures
 from perdure.auditing.runs import Epoch
 from perdure.core.task import Examples, Inputs, Task
 from perdure.engine.learner import Learner
 from perdure.experiments.experiment import Experiment
+from perdure.experiments.seen_before import seen_before
 from perdure.scenarios.curriculum import Portion
 from perdure.scenarios.inputs import Permuted
 
@@ -59,6 +61,9 @@ class Course:
         means = {name: np.bincount(watched.tasks, values) / np.bincount(watched.tasks) for name, values in each.items()}
         by_task = [{name: round(float(x[index]), 4) for name, x in means.items()} for index in range(task.index + 1)]
         return [Epoch(task=task.index, stage=stage, epoch=epoch, by_task=by_task, chance=chance(seen))]
+
+    def doubt(self, index: int) -> Doubt | None:
+        return seen_before(self.net, self.curriculum, self._scored, self._held_out, index)
 
     @cached_property
     def _scored(self) -> Examples:

@@ -96,6 +96,7 @@ class _Run:
         stored = sum(tensor.nbytes for tensor in self.state.state_dict().values())
         cost = Cost(seconds=self.meter.seconds, peak_bytes=self.meter.peak_bytes or None, stored_bytes=stored)
         logits = self.course.logits()
+        self.method.inside.doubt = self.course.doubt(task.index)
         self.folder.write_task(
             task.index, logits, TaskRecord(cost=cost, epochs=tuple(self.epochs), inside=self.method.inside)
         )

@@ -14,11 +14,11 @@ MOST_CELLS = 60
 MOST_NUMBERED = 12
 
 
-def heat_map(title: str, matrix: np.ndarray) -> Canvas:
+def heat_map(title: str, matrix: np.ndarray, across: str = "accuracy on task") -> Canvas:
     tasks, shown = len(matrix), spaced(len(matrix), MOST_CELLS)
     cells, side = matrix[np.ix_(shown, shown)], len(shown)
     chart = Canvas(title, (0, tasks), (tasks, 0), (340, 326))
-    chart.x_axis("accuracy on task", task_ticks(tasks, -0.5))
+    chart.x_axis(across, task_ticks(tasks, -0.5))
     chart.y_axis("after task", task_ticks(tasks, -0.5), grid=False)
     xs, ys = ([place(tasks * edge / side) for edge in range(side + 1)] for place in (chart.x, chart.y))
     # Whole numbers keep the paths short.

@@ -8,6 +8,7 @@ from perdure.auditing.matrix import Figures
 from perdure.auditing.runs import Audit
 from perdure.auditing.study import FIGURES, describe
 from perdure.reports.experiments import series
+from perdure.reports.experiments.doubt import doubt_table
 from perdure.reports.experiments.tables import (
     COST_UNITS,
     DIVISOR,
@@ -34,6 +35,7 @@ def run_tables(run: Audit) -> dict[str, Table]:
         "slipping": _slipping(run),
         "merges": _merges(run),
         "spaces": _spaces(run),
+        "doubt": doubt_table(run),
         "cost": _cost(run),
         **{title: _matrix(title, figures) for title, figures in label_spaces(run).items()},
         "settings": _settings(run),
