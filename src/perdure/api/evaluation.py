@@ -13,8 +13,16 @@ from perdure.auditing.slipping import slipping
 
 
 def evaluation(
-    version: int, classes: Sequence[str], records: np.ndarray, parent: Baseline | None, unknown: list[str]
+    version: int,
+    classes: Sequence[str],
+    records: np.ndarray,
+    marked: np.ndarray,
+    parent: Baseline | None,
+    unknown: list[str],
 ) -> Evaluation:
+    """`records` are blank for the examples of unknown classes. `marked` is true for those that the model marks so."""
+    known = records["label"] >= 0
+    records, strangers = records[known], marked[~known]
     truths, predictions = records["label"], records["prediction"]
     right = truths == predictions
     counts, hits = (np.bincount(truths, weights, len(classes)) for weights in (None, right))
@@ -30,6 +38,8 @@ def evaluation(
             for k, six in answers.by_class(records).items()
         },
         unknown_classes=unknown,
+        false_alarms=marked[known].mean(),
+        unknown_caught=strangers.mean() if len(strangers) else None,
         unmeasured_classes=[name for name, count in zip(classes, counts, strict=True) if not count],
         confusions=metrics.confusions(classes, truths, predictions),
         metrics=answers.over_classes(records),

@@ -1,9 +1,12 @@
 """What the verbs return. `--json` prints the same fields."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from perdure.auditing.intervals import Estimate
+import numpy as np
+
+from perdure.auditing.intervals import Estimate, share
 from perdure.auditing.verdict import Confusion, Slip, Verdict
 from perdure.settings.spec import Spec
 
@@ -33,11 +36,40 @@ class Prediction(NamedTuple):
     input: str
     label: str
     confidence: float
+    unknown: bool
+    """It resembles no known class. `label` is still the best one."""
+    novelty: float
+    """The score behind that, which is above 1 for an unknown input."""
     top: list[Choice] | None = None
 
     def as_dict(self) -> dict[str, Any]:
-        top = {"top": [choice._asdict() for choice in self.top]} if self.top else {}
-        return {"input": self.input, "label": self.label, "confidence": self.confidence} | top
+        fields = self._asdict()
+        top = fields.pop("top")
+        return fields | ({"top": [choice._asdict() for choice in top]} if top else {})
+
+
+class Predictions(list[Prediction]):
+    """One for each input, in order, and what they show together."""
+
+    FAR, FEWEST, SURE = 2, 3, 2.33
+    """A share of unknown inputs is far above the expected one when it is 99% sure to be over twice that."""
+
+    def __init__(self, predictions: Iterable[Prediction], expected_share: float | None) -> None:
+        super().__init__(predictions)
+        self.expected_share = expected_share
+        """The false-alarm rate. None if the model has met too few examples to mark any input unknown."""
+
+    @property
+    def unknown_share(self) -> float:
+        return sum(each.unknown for each in self) / max(len(self), 1)
+
+    @property
+    def alarming(self) -> bool:
+        """Far more are unknown than false alarms explain: a new class has arrived, or the inputs have changed."""
+        unknown = np.array([each.unknown for each in self])
+        if self.expected_share is None or unknown.sum() < self.FEWEST:
+            return False
+        return share(unknown, self.SURE).low > self.FAR * self.expected_share
 
 
 class ClassAccuracy(Spec):
@@ -59,6 +91,10 @@ class Evaluation(Spec):
     per_class: dict[str, ClassAccuracy]
     unknown_classes: list[str]
     """In the data, and not in the model."""
+    false_alarms: float
+    """The share of the known classes' examples that `predict` marks unknown."""
+    unknown_caught: float | None
+    """The same share for the examples of `unknown_classes`. None if there are none."""
     unmeasured_classes: list[str]
     """In the model, and not in the data."""
     confusions: list[Confusion]

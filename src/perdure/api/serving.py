@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from perdure import progress
 from perdure.api.arguments import as_count, as_model, check_data, check_flags, check_names
 from perdure.api.evaluation import evaluation
-from perdure.api.results import Choice, Evaluation, Prediction
+from perdure.api.results import Choice, Evaluation, Prediction, Predictions
 from perdure.auditing import answers
 from perdure.auditing.evidence import Baseline
 from perdure.core.net import Encoder, Net
@@ -23,8 +23,10 @@ from perdure.data.read import read_inputs, read_labelled
 from perdure.data.source import Record, Source
 from perdure.engine import devices
 from perdure.engine.learner import Learner
+from perdure.engine.unknown import Detector
 from perdure.errors import PerdureError, listing
 from perdure.methods import registry
+from perdure.settings.spec import UnknownSpec
 from perdure.store.store import Store
 
 SCORED_AT_ONCE = 64
@@ -53,7 +55,8 @@ class Model:
         where = devices.pick(None if device is None else str(device))
         learner = Learner.open(store, version, registry.resolve(version.recipe), backbone, where)
         learner.check_servable()
-        self._net = learner.net
+        self._net, self._recipe = learner.net, learner.method.recipe
+        self._detector = Detector.of(self._net)
         self._encode = self._net.encoder()
         self._store, self._version, self._module = store, version, backbone
         self.version = version.number
@@ -66,14 +69,18 @@ class Model:
         *,
         top: int | None = None,
         task: int | None = None,
+        false_alarms: float | None = None,
         skip_bad: bool = False,
         input_column: str | None = None,
-    ) -> list[Prediction]:
+    ) -> Predictions:
         """One prediction for each input, in order. For a model of texts, a `str` is a text and a `Path` is a table.
 
-        With `task`, only the classes of that batch compete. The first is 1.
+        With `task`, only the classes of that batch compete. The first is 1. `false_alarms` is the share of known
+        inputs that may be marked unknown, in place of the model's own setting.
         """
         rivals = self._classes_of(task)
+        recipe = self._recipe if false_alarms is None else self._recipe.changed({"unknown.false_alarms": false_alarms})
+        rate = recipe[UnknownSpec].false_alarms
         top = None if top is None else as_count(top, "top")
         check_flags(skip_bad=skip_bad)
         check_names(input_column=input_column)
@@ -82,13 +89,14 @@ class Model:
         source = read_inputs(inputs, kind=self.kind, input_column=input_column)
         predictions = []
         for records, chunks in self._blocks(source, skip_bad):
-            logits = _logits(self._net, _encoded(self._encode, chunks)).cpu()
-            confidences, ranked = logits[:, rivals].softmax(1).topk(min(top or 1, len(rivals)))
-            positions = rivals[ranked]
-            for record, values, places in zip(records, confidences.tolist(), positions.tolist(), strict=True):
+            features = _encoded(self._encode, chunks)
+            logits = _logits(self._net, features)
+            confidences, ranked = logits.cpu()[:, rivals].softmax(1).topk(min(top or 1, len(rivals)))
+            columns = (confidences.tolist(), rivals[ranked].tolist(), self._novelty(features, logits, rate).tolist())
+            for record, values, places, novelty in zip(records, *columns, strict=True):
                 choices = [Choice(self.classes[place], value) for place, value in zip(places, values, strict=True)]
-                predictions.append(Prediction(record.name, *choices[0], choices if top else None))
-        return predictions
+                predictions.append(Prediction(record.name, *choices[0], novelty > 1, novelty, choices if top else None))
+        return Predictions(predictions, rate if self._detector else None)
 
     def evaluate(
         self,
@@ -109,23 +117,29 @@ class Model:
         check_case(source.classes, self.classes)
         positions = {name: position for position, name in enumerate(self.classes)}
         unknown = [name for name in source.classes if name not in positions]
-        now, before, parent = [], [], None
+        now, before, novelties, parent = [], [], [], None
         if len(unknown) < len(source.classes):
             parent = self._parent()
             for records, chunks in self._blocks(source, skip_bad):
                 truths = np.array([positions.get(str(record.label), -1) for record in records])
                 features = _encoded(self._encode, chunks)
-                now.append(_answers(self._net, features, truths)[truths >= 0])
+                logits = _logits(self._net, features)
+                now.append(_answers(logits, truths))
+                novelties.append(self._novelty(features, logits, self._recipe[UnknownSpec].false_alarms))
                 if parent:
                     features = _encoded(parent.encode, chunks) if parent.encode else features
-                    before.append(_answers(parent.net, features, truths)[truths >= 0])
-        if not sum(map(len, now)):
+                    before.append(_answers(_logits(parent.net, features), truths)[truths >= 0])
+        if not any((block["label"] >= 0).any() for block in now):
             raise PerdureError(
                 f"The data has no example of a class that the model knows. It has {listing(source.classes, 4)}, "
                 f"and the model has {listing(self.classes, 4)}. Check the data and its label column."
             )
         baseline = Baseline(parent.number, len(parent.net.classes), np.concatenate(before)) if parent else None
-        return evaluation(self.version, self.classes, np.concatenate(now), baseline, unknown)
+        marked = np.concatenate(novelties) > 1
+        return evaluation(self.version, self.classes, np.concatenate(now), marked, baseline, unknown)
+
+    def _novelty(self, features: Tensor, logits: Tensor, rate: float) -> np.ndarray:
+        return self._detector.novelty(features, logits, rate).cpu().numpy() if self._detector else np.zeros(len(logits))
 
     def _classes_of(self, task: int | None) -> Tensor:
         if task is None:
@@ -176,10 +190,10 @@ def _logits(net: Net, features: Tensor) -> Tensor:
     return net.head(features) / net.temperature
 
 
-def _answers(net: Net, features: Tensor, labels: np.ndarray) -> np.ndarray:
+def _answers(logits: Tensor, labels: np.ndarray) -> np.ndarray:
     """One record for each example, blank if the net lacks its class."""
-    records, known = answers.blank(len(labels)), (labels >= 0) & (labels < len(net.classes))
-    records[known] = answers.measure(_logits(net, features).cpu().numpy()[known], labels[known])
+    records, known = answers.blank(len(labels)), (labels >= 0) & (labels < logits.shape[1])
+    records[known] = answers.measure(logits.cpu().numpy()[known], labels[known])
     return records
 
 
@@ -196,14 +210,17 @@ def predict(
     *,
     top: int | None = None,
     task: int | None = None,
+    false_alarms: float | None = None,
     skip_bad: bool = False,
     input_column: str | None = None,
     backbone: nn.Module | None = None,
     device: str | torch.device | None = None,
-) -> list[Prediction]:
+) -> Predictions:
     """Open a model and call `Model.predict`."""
     opened = load(model, backbone=backbone, device=device)
-    return opened.predict(inputs, top=top, task=task, skip_bad=skip_bad, input_column=input_column)
+    return opened.predict(
+        inputs, top=top, task=task, false_alarms=false_alarms, skip_bad=skip_bad, input_column=input_column
+    )
 
 
 def evaluate(

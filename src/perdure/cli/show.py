@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from perdure.api.results import Choice, Evaluation, Learned, Log, Prediction
+from perdure.api.results import Choice, Evaluation, Learned, Log, Prediction, Predictions
 from perdure.auditing.verdict import METRIC_NAMES, Slip, Verdict
 from perdure.cli.text import counted, plain, table
 from perdure.errors import listing
@@ -84,7 +84,19 @@ def _metrics(means: dict[str, float], chance: dict[str, float]) -> Iterator[str]
 
 def prediction(result: Prediction) -> str:
     choices = result.top or [Choice(result.label, result.confidence)]
-    return "\t".join([plain(result.input), *(f"{plain(label)}\t{confidence:.3f}" for label, confidence in choices)])
+    line = "\t".join([plain(result.input), *(f"{plain(label)}\t{confidence:.3f}" for label, confidence in choices)])
+    return f"{line}\tunknown" if result.unknown else line
+
+
+def unknown_share(results: Predictions) -> str:
+    if results.expected_share is None:
+        return "No input is marked unknown, since this version has too few examples to set a threshold."
+    count = f"{sum(each.unknown for each in results):,} of {counted(len(results), 'input')}"
+    expected = f"Known classes alone give about {100 * results.expected_share:g}%."
+    line = f"Unknown: {count} ({results.unknown_share:.1%}). {expected}"
+    if not results.alarming:
+        return line
+    return f"{line}\nThat is far more than expected. A new class may have arrived, or the inputs have changed."
 
 
 def evaluation(result: Evaluation) -> Iterator[str]:
@@ -101,6 +113,8 @@ def evaluation(result: Evaluation) -> Iterator[str]:
         yield f"No class was found to be slipping since version {result.compared_with}."
     if result.unknown_classes:
         yield f"Not in the model, so not counted: {listing(result.unknown_classes, 50)}."
+    caught = "" if result.unknown_caught is None else f", and {result.unknown_caught:.1%} of the others"
+    yield f"Marked unknown: {result.false_alarms:.1%} of the examples of known classes{caught}."
     if result.unmeasured_classes:
         yield f"Not in the data, so unmeasured: {listing(result.unmeasured_classes)}."
     yield f"Version {result.version}: accuracy {result.interval}; mean over classes {result.balanced_accuracy:.1%}."

@@ -70,6 +70,8 @@ class Net(nn.Module):
     """Scores divided by this are calibrated logits."""
     tuned_on: Tensor
     """How many held-out examples set the temperature."""
+    familiar: Tensor
+    """What marks an input unknown. It is packed as bytes, so that no merge of weights takes it for one."""
 
     def __init__(
         self, backbone: Backbone, head: Head, classes: Sequence[str] = (), precision: Precision = "auto"
@@ -80,6 +82,7 @@ class Net(nn.Module):
         self.precision: Precision = precision if backbone.mixed_precision else "float32"
         self.register_buffer("temperature", torch.ones(()))
         self.register_buffer("tuned_on", torch.zeros((), dtype=torch.long))
+        self.register_buffer("familiar", torch.empty(0, dtype=torch.uint8))
         self._given_features = False
 
     @property
@@ -179,12 +182,18 @@ class Net(nn.Module):
                 for chunk in block.split(self.backbone.chunk):
                     features[chunk - block[0]] = encode(examples.inputs[chunk])
                     advance(len(chunk))
+                if examples.listener:
+                    examples.listener(block, features)
                 yield features, examples.labels[block].to(self.device)
 
     def all_features(self, examples: Examples) -> Tensor:
         """(examples, width) features, on the CPU."""
         blocks = [features.cpu() for features, _ in self.encode(examples)]
         return torch.cat([torch.empty(0, self.backbone.width * len(self.head.views())), *blocks])
+
+    def encoded(self, examples: Examples) -> Examples:
+        """The examples as features, which hold until the backbone next changes."""
+        return examples if examples.encoded else Examples(self.all_features(examples), examples.labels, encoded=True)
 
     @torch.no_grad()
     def scores(self, examples: Examples) -> Tensor:

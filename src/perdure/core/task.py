@@ -1,5 +1,6 @@
 """Task: one batch of labelled data, and the classes that it brings."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -39,6 +40,8 @@ class Examples:
     labels: Tensor
     encoded: bool = False
     """The inputs are already features of a frozen backbone."""
+    listener: Callable[[Tensor, Tensor], None] | None = None
+    """Is given rows and their features whenever a net encodes these examples, to spare itself a second pass."""
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -1,6 +1,7 @@
 """One step of continual learning: run a method's plan for a task."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import dropwhile
 
 import torch
@@ -13,6 +14,7 @@ from perdure.core.stage import Fit
 from perdure.core.streams import stream
 from perdure.core.task import Task
 from perdure.engine.fit import fit
+from perdure.engine.unknown import Sample, renew
 from perdure.errors import DivergedError
 from perdure.ops.calibration import calibrate
 from perdure.settings.spec import General
@@ -23,12 +25,14 @@ UNTESTED_DOUBT = 0.25
 
 
 def step(method: Method, net: Net, task: Task, train: Trainer = fit, resume_at: str | None = None) -> Tensor:
-    """Learn the task and calibrate the net. Returns its (examples, classes) scores on the held-out examples.
+    """Learn the task, calibrate the net, and renew its test for unknown inputs. Returns its held-out scores.
 
     With `resume_at`, the method and the net are as they were inside the stage of that name.
     """
     seed = method.recipe[General].seed
     method.inside = Inside()
+    sample = Sample(task.train, method.frozen)
+    task = replace(task, train=sample.examples)
     if resume_at is None:
         with stream(seed, task.index, "grow"):
             method.grow(net, task)
@@ -38,14 +42,22 @@ def step(method: Method, net: Net, task: Task, train: Trainer = fit, resume_at: 
         else:
             with stream(seed, task.index, stage.name):
                 stage.action(net, task)
-    scores = _finite(net.scores(task.held_out))
+    held_out = task.held_out if net.backbone.batch_statistics else net.encoded(task.held_out)
+    scores = _finite(net.scores(held_out))
+    _calibrate(method, net, task, scores)
+    # An experiment that trains the backbone still has every class's examples, and does this once, at its end.
+    if method.frozen or task.everything is None:
+        renew(net, sample, held_out, method.frozen)
+    return scores
+
+
+def _calibrate(method: Method, net: Net, task: Task, scores: Tensor) -> None:
     if net.can_tune_on(task.held_out) or (len(scores) and not method.frozen):
         net.temperature.fill_(calibrate(scores, task.held_out.labels).temperature)
         net.tuned_on.fill_(len(scores) if len(net.classes) > 1 else 0)
     elif not (method.frozen and net.tuned_on):
         sample = task.train.take(torch.arange(min(256, len(task.train))))
         net.temperature.fill_(calibrate(_finite(net.scores(sample)), sample.labels, UNTESTED_DOUBT).temperature)
-    return scores
 
 
 def _finite(scores: Tensor) -> Tensor:

@@ -46,6 +46,12 @@ def _solve(factor: Tensor, right: Tensor) -> Tensor:
     return torch.linalg.solve_triangular(factor.mT, half, upper=True)
 
 
+def whitener(moments: Moments, shrinkage: float) -> Tensor:
+    """A matrix W for which W'W is the inverse of the pooled scatter, once that is shrunk."""
+    factor = _factor(moments.scatter[0], shrinkage * spread(moments))
+    return torch.linalg.solve_triangular(factor, torch.eye(len(factor), device=factor.device), upper=False)
+
+
 def lda(moments: Moments, shrinkage: float) -> tuple[Tensor, Tensor]:
     """(classes, width) weights and (classes,) biases of Gaussians with one covariance and equal priors."""
     counts, means, scatter = (part.double() for part in moments)

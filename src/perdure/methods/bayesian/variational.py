@@ -62,7 +62,7 @@ class Complexity(Part):
         if not self._layers:
             known = self.prior.tensors()
             self._layers = head.gaussians({name: fitted(known, name, x) for name, x in weights.items()})
-        return loss + sum(map(divergence, head.gaussians(weights), self._layers)) / self.examples
+        return loss + sum(map(divergence, head.gaussians(weights), self._layers, strict=True)) / self.examples
 
 
 class Ordinary(Part):
