@@ -11,7 +11,7 @@ import perdure
 from perdure.api.arguments import as_path
 from perdure.auditing.runs import Preset, Scenario
 from perdure.cli import show, show_audits
-from perdure.cli.text import answer, plain, table
+from perdure.cli.text import answer, plain, table, tell
 from perdure.errors import PerdureError
 
 REFUSED = 3
@@ -112,6 +112,9 @@ def predict(
     text: Annotated[list[str] | None, Option(metavar="STRING", help="A text to classify. May be repeated.")] = None,
     top: Annotated[int | None, Option(metavar="K", min=1, help="Give the K likeliest classes.")] = None,
     task: Annotated[int | None, Option(metavar="N", min=1, help="Choose among the classes of the Nth batch.")] = None,
+    false_alarms: Annotated[
+        float | None, Option(metavar="RATE", help="The share of known inputs that may be marked unknown.")
+    ] = None,
     skip_bad: SkipBad = False,
     input_column: InputColumn = None,
     device: Device = None,
@@ -128,8 +131,16 @@ def predict(
         raise PerdureError(f"--text needs a model of texts, and {model} takes {opened.kind}s.")
     if opened.kind == "text" and (missing := [path for path in paths if not os.path.lexists(path)]):
         raise PerdureError(f"There is no table at {missing[0]}. Check the path, or give a text with --text.")
-    results = opened.predict([*paths, *(text or ())], top=top, task=task, skip_bad=skip_bad, input_column=input_column)
+    results = opened.predict(
+        [*paths, *(text or ())],
+        top=top,
+        task=task,
+        false_alarms=false_alarms,
+        skip_bad=skip_bad,
+        input_column=input_column,
+    )
     answer(json.dumps(result.as_dict()) if as_json else show.prediction(result) for result in results)
+    tell(show.unknown_share(results))
 
 
 @app.command()

@@ -8,8 +8,10 @@ import torch
 from perdure.auditing.doubt import Doubt
 from perdure.auditing.logits import chance, measures
 from perdure.auditing.runs import Epoch
+from perdure.core.net import ENOUGH_EXAMPLES
 from perdure.core.task import Examples, Inputs, Task
 from perdure.engine.learner import Learner
+from perdure.engine.unknown import Sample, renew
 from perdure.experiments.experiment import Experiment
 from perdure.experiments.seen_before import seen_before
 from perdure.scenarios.curriculum import Portion
@@ -61,6 +63,16 @@ class Course:
         means = {name: np.bincount(watched.tasks, values) / np.bincount(watched.tasks) for name, values in each.items()}
         by_task = [{name: round(float(x[index]), 4) for name, x in means.items()} for index in range(task.index + 1)]
         return [Epoch(task=task.index, stage=stage, epoch=epoch, by_task=by_task, chance=chance(seen))]
+
+    def set_threshold(self) -> None:
+        """For `unknown`, in the model that is left. With too little held out, the scored examples stand in."""
+        if not self.frozen:
+            known = (
+                self._held_out
+                if len(self._held_out) >= ENOUGH_EXAMPLES
+                else self._scored.take(torch.arange(0, len(self._scored), 1 + len(self._scored) // 2000))
+            )
+            renew(self.net, Sample(self._examples(self.curriculum.train), frozen=False), known, frozen=False)
 
     def doubt(self, index: int) -> Doubt | None:
         return seen_before(self.net, self.curriculum, self._scored, self._held_out, index)

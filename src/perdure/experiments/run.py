@@ -82,6 +82,7 @@ class _Run:
             self.start = Position(task=index + 1, classes=tuple(self.net.classes))
             if index + 1 < setup.tasks:
                 self._save(self.start, {})
+        self.course.set_threshold()
         publish(self.folder.path / MODEL, self.learner, self.experiment, logits, self.course.inputs)
 
     def _learn(self, task: Task) -> np.ndarray:

@@ -11,11 +11,11 @@ from pydantic.fields import FieldInfo
 
 from perdure.errors import PerdureError, listing, suggestion
 from perdure.files.atomic import explained
-from perdure.settings.spec import FIXED, GateSpec, General, ProbeSpec, Section
+from perdure.settings.spec import FIXED, GateSpec, General, ProbeSpec, Section, UnknownSpec
 
 Values = Mapping[str, Any]
 """Settings by their full key, such as `gate.tolerance`."""
-SHARED: tuple[type[Section], ...] = (General, GateSpec, ProbeSpec)
+SHARED: tuple[type[Section], ...] = (General, GateSpec, ProbeSpec, UnknownSpec)
 
 
 class Recipe:

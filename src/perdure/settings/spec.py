@@ -81,6 +81,15 @@ class ProbeSpec(Section):
     )
 
 
+class UnknownSpec(Section):
+    """When `predict` marks an input unknown."""
+
+    section = "unknown"
+    false_alarms: float = Field(
+        default=0.05, gt=0, le=0.5, description="The share of known classes' inputs that may be marked unknown."
+    )
+
+
 PRETRAINED_RATE, SCRATCH_RATE = 3e-5, 3e-3
 
 
