@@ -161,7 +161,7 @@ def test_icarl_takes_old_targets_from_the_teacher_and_predicts_by_exemplar_means
     inputs = torch.randn(50, 5)
     assert torch.equal(net(inputs).argmax(1), torch.cdist(F.normalize(net.features(inputs)), means).argmin(1))
     step, ours = next_step(method, net)
-    answers = old.head.linear(old.features(step.inputs)).sigmoid().detach()
+    answers = old.head.trained(old.features(step.inputs)).sigmoid().detach()
     targets = torch.cat([answers, F.one_hot(step.labels - 2)], dim=1)
     torch.testing.assert_close(ours, gradient(F.binary_cross_entropy(net(step.inputs).sigmoid(), targets), net))
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from perdure.auditing.answers import measure
+from perdure.auditing.drift import Drift
 
 FEWEST = 3
 """Held-out examples that a class needs for a check of its own."""
@@ -54,6 +55,8 @@ class Evidence:
     """The backbone was not trained, so only the batch's labels can have harmed an old class."""
     temperature: float = 1.0
     """The scores divided by this are calibrated logits."""
+    drift: Drift | None = None
+    """From the current version, if there is one."""
 
     @property
     def old(self) -> int:

@@ -8,7 +8,7 @@ from perdure.auditing.evidence import FEWEST, FEWEST_TAUGHT, Evidence
 from perdure.auditing.intervals import Estimate, share
 from perdure.auditing.metrics import confusions
 from perdure.auditing.slipping import slipping
-from perdure.auditing.verdict import ClassResult, Summary, Verdict
+from perdure.auditing.verdict import ClassResult, Finding, Summary, Verdict
 from perdure.settings.spec import GateSpec
 
 
@@ -23,6 +23,7 @@ def judge(evidence: Evidence, gate: GateSpec) -> Verdict:
     )
     findings = [*new_batch.relabelled(evidence), *findings]
     findings += [*old_classes.forgotten(evidence, gate), *old_classes.crowded_out(evidence, gate)]
+    findings += _drifted(evidence, gate)
     judged = np.where(evidence.sizes >= FEWEST_TAUGHT, evidence.counts, 0)
     if evidence.baselines:
         rows, _, _ = evidence.paired(evidence.baselines[0])
@@ -37,7 +38,20 @@ def judge(evidence: Evidence, gate: GateSpec) -> Verdict:
         metrics=answers.over_classes(evidence.answers[counted]) if counted.any() else None,
         chance=chance(len(evidence.classes)),
         slipping=tuple(slipping(evidence.classes, evidence.baselines, evidence.answers, gate.confidence)),
+        drift=evidence.drift,
     )
+
+
+def _drifted(evidence: Evidence, gate: GateSpec) -> list[Finding]:
+    if gate.drift is None or evidence.drift is None or evidence.drift.relative <= gate.drift:
+        return []
+    layers = ", ".join(f"{layer} ({share:.2%})" for layer, share in evidence.drift.furthest[:3])
+    found = (
+        f"The backbone's weights moved by {100 * evidence.drift.relative:.3g}% of their norm, and gate.drift allows "
+        f"{100 * gate.drift:.3g}%. The layers that moved furthest are {layers}."
+    )
+    advice = "Lower train.lr or train.epochs, or bound.reach in a recipe with +bound, or raise gate.drift."
+    return [Finding(rule="drifted", classes=(), evidence=found, advice=advice)]
 
 
 def _summary(evidence: Evidence) -> Summary:

@@ -11,6 +11,8 @@ class Figures(Spec):
     final_accuracy: float
     learning_accuracy: float
     """Each task's accuracy just after it was learned."""
+    new_class_accuracy: float | None
+    """The plain mean of that over the tasks after the first."""
     retention: float
     """Final less learning accuracy."""
     backward_transfer: float
@@ -35,6 +37,7 @@ def figures(matrix: np.ndarray, weights: np.ndarray | None = None) -> Figures:
     return Figures(
         final_accuracy=by_step[-1],
         learning_accuracy=learning,
+        new_class_accuracy=learned[1:].mean() if tasks > 1 else None,
         retention=by_step[-1] - learning,
         backward_transfer=(last - learned).sum() / earlier,
         forgetting=sum(matrix[j:-1, j].max() - last[j] for j in range(tasks - 1)) / earlier,

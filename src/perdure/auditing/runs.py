@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import ConfigDict, Field
 
+from perdure.auditing.drift import Bounded, Drift
 from perdure.auditing.logits import LabelSpace, Logits, Standing, accuracy, by_label_space, standings
 from perdure.auditing.matrix import Figures
 from perdure.settings.spec import Spec
@@ -85,6 +86,8 @@ class Inside(Spec):
     model_config = ConfigDict(frozen=False)
     spaces: list[Space] = Field(default_factory=list)
     merge: Merge | None = None
+    bound: Bounded | None = Field(default=None, exclude=True)
+    """It reaches users as part of the task's drift."""
 
 
 class Audit(Figures):
@@ -104,6 +107,8 @@ class Audit(Figures):
     cost: Cost | None = None
     epochs: list[Epoch] | None = None
     inside: list[Inside] | None = None
+    """One for each task."""
+    drift: list[Drift] | None = None
     """One for each task."""
 
 

@@ -2,10 +2,11 @@
 
 from typing import Literal
 
+from perdure.auditing.drift import Drift
 from perdure.auditing.intervals import Estimate
 from perdure.settings.spec import Spec
 
-Rule = Literal["forgotten", "crowded out", "not learned", "same class", "relabelled", "no classes"]
+Rule = Literal["forgotten", "crowded out", "not learned", "same class", "relabelled", "no classes", "drifted"]
 METRIC_NAMES = {
     "tlr": "TLR",
     "log_tlr": "Log-TLR",
@@ -92,3 +93,5 @@ class Verdict(Spec):
     chance: dict[str, float]
     """What guessing scores on each, among this many classes."""
     slipping: tuple[Slip, ...]
+    drift: Drift | None = None
+    """None for a first version."""

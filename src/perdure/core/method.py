@@ -1,13 +1,15 @@
 """Method: what to do with a task, as a plan that the engine runs."""
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, ClassVar, cast
 
-from torch import nn
+from torch import Tensor, nn
 
 from perdure.auditing.runs import Inside
 from perdure.core.net import Head, Net
-from perdure.core.stage import Stage
+from perdure.core.stage import Fit, Stage
 from perdure.core.task import Examples, Task
 from perdure.settings.recipe import Recipe
 from perdure.settings.spec import Section
@@ -57,11 +59,15 @@ class Method(nn.Module, ABC):
         """
 
     def wrapped_plan(self, net: Net, task: Task) -> list[Stage]:
-        plan = self.plan(net, task)
+        plan = [stage if task.index else _as_first(stage) for stage in self.plan(net, task)]
         for wrapper in self.wrappers.values():
             assert isinstance(wrapper, Wrapper)
             plan = wrapper.edit(plan, self, net, task)
         return plan
+
+    def origin(self) -> Mapping[str, Tensor]:
+        """The weights that the next task's training starts from, where those are not the net's own."""
+        return {name: x for each in self.wrappers.values() for name, x in cast(Wrapper, each).origin().items()}
 
     def absorb(self, net: Net, probe: Examples, spent: Examples) -> None:
         """Let the head that is served gain from held-out examples, now that they have judged it.
@@ -86,5 +92,17 @@ class Wrapper(nn.Module, ABC):
     def check(cls, recipe: Recipe) -> None:
         """Raise PerdureError for settings under which it cannot work."""
 
+    def origin(self) -> Mapping[str, Tensor]:
+        """As a method's."""
+        return {}
+
     @abstractmethod
     def edit(self, plan: list[Stage], host: Any, net: Net, task: Task) -> list[Stage]: ...
+
+
+def _as_first(stage: Stage) -> Stage:
+    if not isinstance(stage, Fit) or stage.phase != "learn":
+        return stage
+    train = stage.train
+    changes = {"epochs": train.first_epochs or train.epochs, "lr": train.first_lr or train.lr}
+    return replace(stage, train=train.model_copy(update=changes | {"first_epochs": None, "first_lr": None}))

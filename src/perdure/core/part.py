@@ -36,6 +36,11 @@ class Step:
     """The share of the stage's steps that came before."""
     around: list[AbstractContextManager[None]] = field(default_factory=list)
     """The net is called inside these."""
+    drawn: int = 0
+    """How many of the epoch's examples it accounts for."""
+    encoded: bool = False
+    """The inputs are already features."""
+    optimiser: torch.optim.Optimizer | None = None
     features: Tensor = field(init=False)
     scores: Tensor = field(init=False)
     losses: Tensor = field(init=False)
@@ -50,13 +55,18 @@ class Step:
         """The scores, with -inf for the classes that a given task id rules out."""
         return contest(self.scores, self.labels, self.task.heads)
 
+    def forget_momentum(self) -> None:
+        for state in self.optimiser.state.values() if self.optimiser else ():
+            for name in state.keys() & {"momentum_buffer", "exp_avg"}:
+                state[name].zero_()
+
     def forward(self) -> Tensor:
         """Augment the batch, score it, and return the loss that the parts make of it."""
-        self.inputs = augmented(self.inputs, self.train.augment)
+        self.inputs = augmented(self.inputs, "none" if self.encoded else self.train.augment)
         with ExitStack() as stack:
             while self.around:
                 stack.enter_context(self.around.pop(0))
-            self.features = self.net.features(self.inputs)
+            self.features = self.inputs if self.encoded else self.net.features(self.inputs)
             self.scores = self.net.head(self.features)
         scores = self.contest if self.excluded is None else self.contest.masked_fill(self.excluded, -torch.inf)
         self.losses = F.cross_entropy(scores, self.labels, reduction="none")
@@ -68,6 +78,9 @@ class Step:
 
 class Part(nn.Module):
     """The engine calls these hooks in this order. A part that has state is a child of its method, and saved with it."""
+
+    signature: str | None = None
+    """For a part that keeps no state in a first task: all that decides what it does there. Runs can then share it."""
 
     def batch(self, step: Step) -> None:
         """Change the inputs or labels, before the forward pass."""

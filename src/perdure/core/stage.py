@@ -1,11 +1,15 @@
 """Stage: one named step of a method's plan."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from perdure.core.net import Net
-from perdure.core.part import Part
+import torch
+from torch import Tensor
+
+from perdure.core.net import BatchNorm, Net
+from perdure.core.part import Part, Step
 from perdure.core.task import Examples, Task
 from perdure.settings.spec import TrainSpec
 
@@ -21,8 +25,8 @@ class Fit:
     phase: Phase
     train: TrainSpec
     parts: tuple[Part, ...] = ()
-    examples: Examples | None = None
-    """Others to train on instead."""
+    examples: Examples | Callable[[], Examples] | None = None
+    """Others to train on instead. A function gives those that an earlier stage of the plan makes."""
     rehearsed: int = 0
     """So many slots of a memory are shuffled in with the examples. A part fetches each step's."""
     head_only: bool = False
@@ -32,6 +36,40 @@ class Fit:
     """Those of its parts that stay when a wrapper lifts the stage's protection."""
     keep_best: bool = True
     """With the plateau schedule, end at the epoch with the least validation loss."""
+    moves_statistics: bool = False
+    """With `head_only`, the backbone still runs in training mode."""
+
+    def data(self, task: Task) -> Examples:
+        given = self.examples() if callable(self.examples) else self.examples
+        return task.train if given is None else given
+
+    def batches(self, task: Task) -> int:
+        return math.ceil((len(self.data(task)) + self.rehearsed) / self.train.batch_size)
+
+    def steps(self, net: Net, task: Task, epoch: int = 0) -> Iterator[Step]:
+        """One epoch's, in a random order, once the parts have had their say on each batch."""
+        examples, batches = self.data(task), self.batches(task)
+        # Batches of nearly equal size, so that 33 examples at 32 never leave one alone.
+        shuffled = torch.randperm(len(examples) + self.rehearsed).tensor_split(batches) if batches else ()
+        for done, drawn in enumerate(shuffled, epoch * batches):
+            rows, slots = drawn[drawn < len(examples)], drawn[drawn >= len(examples)] - len(examples)
+            inputs = (examples.inputs[rows] if len(rows) else torch.empty(0)).to(net.device)
+            labels = examples.labels[rows].to(net.device, non_blocking=True)
+            shares = torch.full((len(rows),), 1 / len(drawn), device=net.device)
+            step = Step(net, task, self.train, self.parts, epoch, rows, slots, inputs, labels, shares)
+            step.done, step.encoded, step.drawn = done / (self.train.epochs * batches), examples.encoded, len(drawn)
+            for part in self.parts:
+                part.batch(step)
+            yield step
+
+    def inputs(self, net: Net, task: Task) -> Iterator[Tensor]:
+        return (step.inputs for step in self.steps(net, task))
+
+    def trained_norms(self, net: Net) -> list[BatchNorm]:
+        """The BatchNorm layers whose running statistics it may move."""
+        layers = [(path, layer) for path, layer in net.named_modules() if isinstance(layer, BatchNorm)]
+        frozen = self.frozen if not self.moves_statistics else ()
+        return [x for path, x in layers if not (frozen and all(name in frozen for name, _ in x.named_parameters(path)))]
 
 
 @dataclass(frozen=True)

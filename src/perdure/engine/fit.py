@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
@@ -36,12 +37,11 @@ def fit(stage: Fit, net: Net, task: Task, seed: int) -> None:
 
 def epochs(stage: Fit, net: Net, task: Task, seed: int, resume: Pause | None = None) -> Iterator[Pause]:
     """Train, and pause after each epoch."""
-    train, examples = stage.train, task.train if stage.examples is None else stage.examples
+    train, examples = stage.train, stage.data(task)
     if not len(examples):
         return
-    count = len(examples) + stage.rehearsed
-    # Batches of nearly equal size, so that 33 examples at 32 never leave one alone.
-    batches = math.ceil(count / train.batch_size)
+    stage = replace(stage, examples=examples)
+    count, batches = len(examples) + stage.rehearsed, stage.batches(task)
     optimiser = _optimiser(net, stage)
     saved = dict(resume.optimiser) if resume else {}
     plateau = Plateau(train, saved.pop(PLATEAU, {}))
@@ -55,17 +55,11 @@ def epochs(stage: Fit, net: Net, task: Task, seed: int, resume: Pause | None = N
                 break
             total = torch.zeros((), device=net.device)
             with stream(seed, task.index, stage.name, epoch):
-                for done, drawn in enumerate(torch.randperm(count).tensor_split(batches), epoch * batches):
+                for done, step in enumerate(stage.steps(net, task, epoch), epoch * batches):
                     for group, rate in zip(optimiser.param_groups, rates, strict=True):
                         group["lr"] = rate * plateau.factor * _schedule(train, done, batches)
-                    rows, slots = drawn[drawn < len(examples)], drawn[drawn >= len(examples)] - len(examples)
-                    inputs = (examples.inputs[rows] if len(rows) else torch.empty(0)).to(net.device)
-                    labels = examples.labels[rows].to(net.device, non_blocking=True)
-                    shares = torch.full((len(rows),), 1 / len(drawn), device=net.device)
-                    step = Step(net, task, train, stage.parts, epoch, rows, slots, inputs, labels, shares)
-                    step.done = done / (train.epochs * batches)
                     total += _take(step, optimiser)
-                    advance(len(drawn))
+                    advance(step.drawn)
                 for part in stage.parts:
                     part.epoch_end(step)
             if not total.isfinite():
@@ -87,8 +81,7 @@ def epochs(stage: Fit, net: Net, task: Task, seed: int, resume: Pause | None = N
 
 
 def _take(step: Step, optimiser: torch.optim.Optimizer) -> Tensor:
-    for part in step.parts:
-        part.batch(step)
+    step.optimiser = optimiser
     loss = step.forward()
     optimiser.zero_grad()
     loss.backward(inputs=[weight for group in optimiser.param_groups for weight in group["params"]])
@@ -134,10 +127,9 @@ def _optimiser(net: Net, stage: Fit) -> torch.optim.Optimizer:
 
 def _start_training(net: Net, stage: Fit, smallest_batch: int) -> None:
     net.train()
-    net.backbone.train(not stage.head_only)
-    for path, layer in net.named_modules():
-        if isinstance(layer, BatchNorm):
-            held = stage.frozen and all(name in stage.frozen for name, _ in layer.named_parameters(path))
-            # One example has no batch statistics, so the running ones serve.
-            if held or smallest_batch == 1:
-                layer.eval()
+    net.backbone.train(stage.moves_statistics or not stage.head_only)
+    # One example has no batch statistics, so the running ones serve.
+    moving = stage.trained_norms(net) if smallest_batch > 1 else []
+    for layer in net.modules():
+        if isinstance(layer, BatchNorm) and layer not in moving:
+            layer.eval()

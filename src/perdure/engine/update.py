@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from safetensors.torch import load, save
 
 from perdure import progress
 from perdure.auditing.answers import measure
@@ -17,6 +18,7 @@ from perdure.data.holdout import Division, divide
 from perdure.data.probe import Probe
 from perdure.data.source import Source
 from perdure.data.spool import Listed, Spool
+from perdure.engine.gauge import MOST_EARLIER, Gauge, witnesses
 from perdure.engine.learner import Learner, libraries
 from perdure.engine.step import step
 from perdure.errors import listing
@@ -25,6 +27,9 @@ from perdure.store.answers import dump_answers, read_baseline
 from perdure.store.marks import UNKNOWN, Marks
 from perdure.store.records import Decision, Files, Version
 from perdure.store.writer import Writer
+
+FEWEST_WITNESSES = 8
+"""With fewer old examples in the probe, features are compared on the batch's own."""
 
 
 def update(
@@ -84,6 +89,8 @@ class _Update:
             held.take(np.concatenate([held.kept, held.spent])),
         )
         task = Task(index, self.names, train, held.examples, known=len(self.known), validation=validation)
+        watched = witnesses(held.take(held.old) if len(held.old) >= FEWEST_WITNESSES else train)
+        gauge = self._gauge(watched) if self.parent else None
         scores = step(self.method, self.net, task).numpy()
         self.method.absorb(self.net, held.take(held.probe), held.take(held.spent))
         if self.method.frozen:
@@ -102,6 +109,7 @@ class _Update:
             tabular=tabular,
             frozen=self.method.frozen,
             temperature=float(self.net.temperature),
+            drift=gauge.finish(self.method, self.net, watched, first=False) if gauge else None,
         )
         taught_now = np.unique(self.batch.classes[division.unlearned])
         decision = Decision(
@@ -115,10 +123,17 @@ class _Update:
         if force or not refused:
             named = [self.classes.index(slip.name) for slip in decision.verdict.slipping]
             answers = dump_answers(held.marks.fingerprints, evidence.answers, named)
-            self.writer.accept(self._version(division, held, answers, forced=refused), decision)
+            self.writer.accept(self._version(division, held, answers, gauge, forced=refused), decision)
         elif self.parent:
             self.writer.refuse(decision)
         return decision
+
+    def _gauge(self, watched: Examples) -> Gauge:
+        gauge, names = Gauge(), [version.files.update for version in self.lineage[:MOST_EARLIER]]
+        if earlier := [load(self.writer.read(name))["sketch"] for name in reversed(names) if name]:
+            gauge.updates = torch.stack(earlier)
+        gauge.start(self.method, self.net, watched)
+        return gauge
 
     def _marks(self, listed: Listed) -> Marks:
         positions = {name: position for position, name in enumerate(self.classes)}
@@ -189,7 +204,9 @@ class _Update:
             if version.forced:
                 return
 
-    def _version(self, division: Division, held: _HeldOut, answers: bytes, forced: bool) -> Version:
+    def _version(
+        self, division: Division, held: _HeldOut, answers: bytes, gauge: Gauge | None, forced: bool
+    ) -> Version:
         writer = self.writer
         probe = Probe(held.marks[held.probe])
         if self.method.frozen:
@@ -219,5 +236,6 @@ class _Update:
                 answers=writer.put(answers),
                 probe=probe.save(writer),
                 probe_inputs=inputs,
+                update=writer.put(save({"sketch": gauge.updates[-1]})) if gauge and len(gauge.updates) else None,
             ),
         )

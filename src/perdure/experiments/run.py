@@ -18,6 +18,7 @@ from perdure.core.stage import Fit
 from perdure.core.state import dump
 from perdure.core.task import Task
 from perdure.engine.fit import Pause, epochs
+from perdure.engine.gauge import Gauge, witnesses
 from perdure.engine.learner import Learner
 from perdure.engine.step import step
 from perdure.experiments import checkpoint
@@ -59,7 +60,8 @@ class _Run:
             shared,
         )
         self.net, self.method = learner.net, learner.method
-        self.state = nn.ModuleDict({"net": self.net, "method": self.method})
+        self.gauge = Gauge()
+        self.state = nn.ModuleDict({"net": self.net, "method": self.method, "gauge": self.gauge})
         self.start, self.optimiser = Position(), Optimiser()
         self.epochs: list[Epoch] = []
         if not self.method.frozen:
@@ -85,6 +87,8 @@ class _Run:
         publish(self.folder.path / MODEL, self.learner, self.experiment, logits, self.course.inputs)
 
     def _learn(self, task: Task) -> np.ndarray:
+        if self.start.stage is None:
+            self.gauge.start(self.method, self.net, None)
         self.meter, self.epochs = (
             Meter(self.net.device, self.start.seconds, self.start.peak_bytes),
             [*self.start.epochs],
@@ -93,12 +97,12 @@ class _Run:
         # The model will have no probe, so after the last task the method may remember what was held out.
         held, none = task.held_out, task.held_out.take(torch.arange(0))
         self.method.absorb(self.net, *((none, held) if task.index + 1 == self.experiment.setup.tasks else (held, none)))
-        stored = sum(tensor.nbytes for tensor in self.state.state_dict().values())
+        stored = sum(tensor.nbytes for part in (self.net, self.method) for tensor in part.state_dict().values())
         cost = Cost(seconds=self.meter.seconds, peak_bytes=self.meter.peak_bytes or None, stored_bytes=stored)
         logits = self.course.logits()
-        self.folder.write_task(
-            task.index, logits, TaskRecord(cost=cost, epochs=tuple(self.epochs), inside=self.method.inside)
-        )
+        drift = self.gauge.finish(self.method, self.net, witnesses(self.course.task(0).train), first=not task.index)
+        record = TaskRecord(cost=cost, epochs=tuple(self.epochs), inside=self.method.inside, drift=drift)
+        self.folder.write_task(task.index, logits, record)
         self._tell(task.index, logits, cost)
         return logits
 
@@ -134,8 +138,10 @@ class _Run:
                 )
 
     def _shared_file(self, stage: Fit, task: Task) -> Path | None:
-        """A first task's stage with no parts depends on nothing but the net, the data and these settings."""
-        if not self.shared or task.index or stage.parts or stage.examples is not None or stage.rehearsed:
+        """A first task's stage depends on nothing but the net, the data and these settings, if its parts vouch for it."""
+        signatures = [part.signature for part in stage.parts]
+        plain = None not in signatures and stage.examples is None and not stage.rehearsed
+        if not self.shared or task.index or not plain:
             return None
         setup, settings = self.experiment.setup, self.experiment.setup.settings
         cause = [
@@ -145,7 +151,7 @@ class _Run:
                 for key in settings
                 if key.startswith(("benchmark.", "backbone", "image", "precision"))
             },
-            (stage.name, stage.head_only, sorted(stage.frozen), stage.keep_best),
+            (stage.name, stage.head_only, sorted(stage.frozen), stage.keep_best, signatures),
             (stage.train.model_dump(), self.net.device.type),
         ]
         return self.shared / f"{hashlib.sha256(json.dumps(cause).encode() + dump(self.net)).hexdigest()}.safetensors"

@@ -14,6 +14,11 @@ from perdure.methods.frozen.class_means import ClassMeans
 from perdure.methods.frozen.fecam import Fecam
 from perdure.methods.frozen.lda import Lda
 from perdure.methods.frozen.ridge import Ridge
+from perdure.methods.incremental.afc import Afc
+from perdure.methods.incremental.bound import Bound
+from perdure.methods.incremental.foster import Foster
+from perdure.methods.incremental.il2a import Il2a
+from perdure.methods.incremental.podnet import Podnet
 from perdure.methods.joint import Joint
 from perdure.methods.lwf import Lwf
 from perdure.methods.projection.adam_nscl import AdamNscl
@@ -59,10 +64,14 @@ METHODS: dict[str, type[Method]] = {
     "connector": Connector,
     "mean-imm": MeanImm,
     "mode-imm": ModeImm,
+    "podnet": Podnet,
+    "afc": Afc,
+    "foster": Foster,
+    "il2a": Il2a,
     **merging.METHODS,
     **bayesian.METHODS,
 }
-WRAPPERS: dict[str, type[Wrapper]] = {"weighted": Weighted, "trend": TrendSampling, "became": Became}
+WRAPPERS: dict[str, type[Wrapper]] = {"weighted": Weighted, "trend": TrendSampling, "became": Became, "bound": Bound}
 OTHER_NAMES = {"naive": "finetune"}
 PLUGINS = "perdure.methods"
 """The group of entry points through which an installed package adds methods."""

@@ -6,12 +6,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from perdure.core.net import Head
+from perdure.core.net import Head, Net
 from perdure.ops.kernels import product
 
 
 def _padded(rows: Tensor, classes: int) -> Tensor:
-    return torch.cat([rows.detach(), rows.new_zeros(classes - len(rows), *rows.shape[1:])])
+    return torch.cat([rows.detach()[:classes], rows.new_zeros(max(0, classes - len(rows)), *rows.shape[1:])])
 
 
 class Linear(Head):
@@ -28,6 +28,43 @@ class Linear(Head):
 
     def forward(self, features: Tensor) -> Tensor:
         return F.linear(F.normalize(features) if self.unit else features, self.weight, self.bias)
+
+
+class WithSpare(Linear):
+    """Beside its own rows it has spare ones, which a method grows for one task's training and then drops."""
+
+    def __init__(self, width: int, spare_width: int) -> None:
+        super().__init__(width)
+        self.spare = Linear(spare_width)
+
+
+def with_spare(net: Net) -> WithSpare:
+    head = net.head.trained
+    assert isinstance(head, WithSpare)
+    return head
+
+
+class Proxies(Head):
+    """Each class has several directions. Its score is a soft maximum of minus the squared distances from them."""
+
+    gain: Tensor
+
+    def __init__(self, width: int, count: int, gain: float, learn_scale: bool) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(0, count, width))
+        self.scale = nn.Parameter(torch.ones(()), learn_scale)
+        self.register_buffer("gain", torch.tensor(gain))
+
+    def grow(self, classes: int) -> None:
+        known, count, width = self.weight.shape
+        fresh = torch.randn(classes - known, count, width).to(self.weight.device) / width**0.5
+        self.weight = nn.Parameter(torch.cat([self.weight.detach(), fresh]))
+
+    def forward(self, features: Tensor) -> Tensor:
+        # With the classes last, the softmax over a class's few proxies runs along long rows.
+        cosines = F.linear(F.normalize(features), F.normalize(self.weight, dim=2).transpose(0, 1).flatten(0, 1))
+        cosines, slope = cosines.unflatten(1, (self.weight.shape[1], -1)), 2 * self.gain**2
+        return self.scale * slope * (((slope * cosines).softmax(1) * cosines).sum(1) - 1)
 
 
 class RandomFeatures(Head):
@@ -98,20 +135,20 @@ class Blend(Head):
 
 
 class NearestMean(Head):
-    """Trains as a linear layer. Once it has means, it scores by the cosine with each, times `SCALE`."""
+    """Trains as another head. Once it has means, it scores by the cosine with each, times `SCALE`."""
 
     SCALE = 10.0
     means: Tensor
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, trained: Head, width: int) -> None:
         super().__init__()
-        self.linear = Linear(width)
+        self.trained = trained
         self.register_buffer("means", torch.zeros(0, width))
 
     def grow(self, classes: int) -> None:
         """The means are about to go stale, so they are dropped."""
-        self.linear.grow(classes)
+        self.trained.grow(classes)
         self.means = self.means[:0]
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.SCALE * F.normalize(features) @ self.means.T if len(self.means) else self.linear(features)
+        return self.SCALE * F.normalize(features) @ self.means.T if len(self.means) else self.trained(features)

@@ -47,7 +47,21 @@ class Residual(nn.Module):
             x = self.shortcut(x)
         elif self.stride > 1:
             x = F.pad(x[..., :: self.stride, :: self.stride], (0, 0, 0, 0, 0, self.added))
-        return y.add_(x).relu_()
+        return self.close(y.add_(x))
+
+    def close(self, x: Tensor) -> Tensor:
+        return x.relu_()
+
+
+class Signed(Residual):
+    """PODNet's block: no ReLU follows the sum, and it starts as its shortcut alone."""
+
+    def __init__(self, inputs: int, outputs: int, stride: int, projected: bool) -> None:
+        super().__init__(inputs, outputs, stride, projected)
+        nn.init.zeros_(self.second.get_parameter("1.weight"))
+
+    def close(self, x: Tensor) -> Tensor:
+        return x
 
 
 class Mean(nn.Module):
@@ -61,12 +75,14 @@ class Mean(nn.Module):
         return x.mean(self.dimensions)
 
 
-def _resnet(widths: tuple[int, ...], depth: int, projected: bool, size: int) -> tuple[list[nn.Module], int]:
+def _resnet(
+    widths: tuple[int, ...], depth: int, projected: bool, size: int, block: type[Residual] = Residual
+) -> tuple[list[nn.Module], int]:
     layers: list[nn.Module] = [ConvNorm(3, widths[0]), nn.ReLU(inplace=True)]
     if projected and size >= LARGE:
         layers = [ConvNorm(3, widths[0], 7, 2), nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, 1)]
     for inputs, outputs in pairwise([widths[0], *(width for width in widths for _ in range(depth))]):
-        layers.append(Residual(inputs, outputs, 1 if inputs == outputs else 2, projected))
+        layers.append(block(inputs, outputs, 1 if inputs == outputs else 2, projected))
     return [*layers, Mean(2, 3)], widths[-1]
 
 
@@ -85,12 +101,20 @@ def _reduced_resnet(size: int) -> tuple[list[nn.Module], int]:
     return list(layers), width * side**2
 
 
-def _convnet(size: int) -> tuple[list[nn.Module], int]:
+def _convolutions(*widths: int) -> list[nn.Module]:
     layers: list[nn.Module] = []
-    for inputs, outputs, stride in ((3, 32, 2), (32, 64, 2), (64, 64, 1), (64, 128, 2)):
+    for (inputs, outputs), stride in zip(pairwise((3, *widths)), (2, 2, 1, 2), strict=True):
         layers += [ConvNorm(inputs, outputs, stride=stride), nn.ReLU(inplace=True)]
+    return layers
+
+
+def _slim_convnet(size: int) -> tuple[list[nn.Module], int]:
+    return [*_convolutions(16, 32, 32, 128), Mean(2, 3)], 128
+
+
+def _convnet(size: int) -> tuple[list[nn.Module], int]:
     pooling = nn.AvgPool2d(2) if 24 < size <= 32 else nn.AdaptiveAvgPool2d(2)
-    return [*layers, pooling, nn.Flatten()], 512
+    return [*_convolutions(32, 64, 64, 128), pooling, nn.Flatten()], 512
 
 
 def _mlp(width: int, bias: bool, size: int) -> tuple[list[nn.Module], int]:
@@ -102,9 +126,12 @@ NETWORKS: dict[str, Callable[[int], tuple[list[nn.Module], int]]] = {
     "grey-mlp": partial(_mlp, 400, True),
     "grey-mlp-100": partial(_mlp, 100, False),
     "convnet": _convnet,
+    "convnet-slim": _slim_convnet,
     "resnet18-slim": partial(_resnet, (20, 40, 80, 160), 2, True),
     "resnet18-scratch": partial(_resnet, (64, 128, 256, 512), 2, True),
     "resnet32": partial(_resnet, (16, 32, 64), 5, False),
+    "resnet32-signed": partial(_resnet, (16, 32, 64), 5, False, block=Signed),
+    "resnet18-signed": partial(_resnet, (64, 128, 256, 512), 2, True, block=Signed),
     "alexnet": projection_nets.alexnet,
     "lenet": projection_nets.lenet,
     "resnet18-reduced": _reduced_resnet,
@@ -121,10 +148,14 @@ class Scratch(ImageBackbone):
         mean, std = (0.0, 1.0) if spec.family == "lenet" else (0.5, 0.25)
         super().__init__(Pixels(size=spec.size, resize=spec.size, mean=(mean,) * 3, std=(std,) * 3), width)
         self.layers = nn.Sequential(*layers)
+        self.taps = [f"layers.{block + 1}" for block in (5, 10, 14, 15)] if spec.family == "resnet32-signed" else []
+        """The layers that its paper distils, where those are not the last of each resolution."""
         self.grey = spec.family.startswith("grey")
         self.chunk = 1024 if self.grey else TEST_BATCH if self.batch_statistics else max(4, 2**17 // spec.size**2)
 
     def forward(self, images: Tensor) -> Tensor:
         if self.grey:
             return self.layers(images.sum(1, dtype=torch.float32).div_(3 * 255))
-        return self.layers(self.normalise(images.contiguous(memory_format=torch.channels_last)))
+        # The channels share their moments, and plain numbers are many times quicker than a broadcast over three.
+        pixels = images.to(torch.float32, memory_format=torch.channels_last, copy=True)
+        return self.layers(pixels.sub_(255 * self.pixels.mean[0]).div_(255 * self.pixels.std[0]))

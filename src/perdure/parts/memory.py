@@ -1,5 +1,6 @@
 """The one replay memory. It holds inputs as they came, and each draw is augmented afresh."""
 
+from dataclasses import dataclass
 from typing import Literal
 
 import torch
@@ -9,7 +10,7 @@ from torch.nn import functional as F
 
 from perdure.core.net import Net
 from perdure.core.part import Step
-from perdure.core.task import Examples, Task, stacked
+from perdure.core.task import Examples, Inputs, Task, stacked
 from perdure.ops.herding import herd
 from perdure.settings.spec import FIXED, Section
 
@@ -29,6 +30,21 @@ class MemorySpec(Section):
         "balanced: equally many of each class, at random. herding: those closest to the class's mean feature.",
         json_schema_extra=FIXED,
     )
+
+
+@dataclass(frozen=True)
+class _Joined:
+    first: Inputs
+    second: Inputs
+
+    def __len__(self) -> int:
+        return len(self.first) + len(self.second)
+
+    def __getitem__(self, rows: Tensor) -> Tensor:
+        later = rows >= len(self.first)
+        wanted = ((self.first, rows[~later]), (self.second, rows[later] - len(self.first)))
+        batches = [inputs[some] for inputs, some in wanted if len(some)]
+        return stacked(*(batch.to(batches[-1].device) for batch in batches))[later.argsort(stable=True).argsort()]
 
 
 class Memory(nn.Module):
@@ -57,6 +73,11 @@ class Memory(nn.Module):
 
     def examples(self) -> Examples:
         return Examples(self.inputs, self.labels.cpu())
+
+    def beside(self, examples: Examples) -> Examples:
+        """These examples, and the memory's of every other class."""
+        others = self.examples().take(torch.isin(self.labels.cpu(), examples.labels, invert=True).nonzero()[:, 0])
+        return Examples(_Joined(examples.inputs, others.inputs), torch.cat([examples.labels, others.labels]))
 
     def groups(self) -> Tensor:
         """Each slot's group: its class, or itself."""

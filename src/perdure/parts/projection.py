@@ -13,6 +13,7 @@ from perdure.core.part import Part, Step
 from perdure.core.task import Task
 from perdure.ops.subspaces import Projector
 from perdure.parts.layers import Layers
+from perdure.parts.rows import KeepRows
 from perdure.settings.spec import TrainSpec
 
 
@@ -87,20 +88,6 @@ class _ProjectedLinear(torch.autograd.Function):
         return errors @ weight if ctx.needs_input_grad[0] else None, errors.T @ projected, None
 
 
-class _KeepOldHeads(Part):
-    def gradient(self, step: Step) -> None:
-        weights = [step.net.head.get_parameter(name) for name in _rows_by_class(step.net.head)]
-        self._kept = [(rows, rows.clone()) for rows in (weight.detach()[: step.task.known] for weight in weights)]
-
-    def update(self, step: Step) -> None:
-        for rows, before in self._kept:
-            rows.copy_(before)
-
-
-def _rows_by_class(head: nn.Module) -> list[str]:
-    return [name for name, _ in head.named_parameters() if name.endswith(("weight", "bias"))]
-
-
 def keeping_old_heads(task: Task, train: TrainSpec) -> tuple[Part, ...]:
     """With the task id given, old heads get no gradient, and only weight decay would move them."""
-    return (_KeepOldHeads(),) if task.heads is not None and train.weight_decay else ()
+    return (KeepRows([slice(task.known)]),) if task.heads is not None and train.weight_decay else ()

@@ -65,6 +65,11 @@ class GateSpec(Section):
         lt=1,
         description="Two-way accuracy below which a new class counts as the same as an old one.",
     )
+    drift: float | None = Field(
+        default=None,
+        ge=0,
+        description="How far one update may move the backbone's weights, as a share of their norm; unset, no limit.",
+    )
 
 
 class ProbeSpec(Section):
@@ -107,6 +112,8 @@ class TrainSpec(Section):
     head_lr: float | None = Field(
         default=None, gt=0, description="The head's learning rate; unset, 3e-3 on a pretrained backbone and lr if not."
     )
+    first_epochs: int | None = Field(default=None, ge=1, description="The first task's epochs; unset, the same.")
+    first_lr: float | None = Field(default=None, gt=0, description="The first task's lr; unset, the same.")
     norm_lr: float | None = Field(default=None, gt=0, description="The normalisation layers' rate; unset, lr.")
     momentum: float = Field(default=0.9, ge=0, lt=1, description="SGD's momentum.")
     weight_decay: float = Field(default=0.0, ge=0, description="Weight decay.")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from perdure.auditing.drift import Drift
 from perdure.auditing.logits import Logits
 from perdure.auditing.runs import Audit, Cost, Epoch, Inside, Setup, audit_logits
 from perdure.errors import PerdureError
@@ -35,6 +36,7 @@ class TaskRecord(Spec):
     cost: Cost
     epochs: tuple[Epoch, ...]
     inside: Inside
+    drift: Drift
 
 
 class RunFolder:
@@ -78,6 +80,7 @@ class RunFolder:
         )
         more = {"setup": setup, "cost": cost, "epochs": [epoch for record in records for epoch in record.epochs]}
         more["inside"] = [record.inside for record in records]
+        more["drift"] = [record.drift for record in records]
         return audit_logits(logits, setup.space, first_epochs).model_copy(update=more)
 
     def _file(self, name: str) -> Path:
