@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import ConfigDict, Field
 
 from perdure.auditing.doubt import Doubt
+from perdure.auditing.drift import Bounded, Drift
 from perdure.auditing.logits import LabelSpace, Logits, Standing, accuracy, by_label_space, standings
 from perdure.auditing.matrix import Figures
 from perdure.settings.spec import Spec
@@ -87,6 +88,8 @@ class Inside(Spec):
     spaces: list[Space] = Field(default_factory=list)
     merge: Merge | None = None
     doubt: Doubt | None = None
+    bound: Bounded | None = Field(default=None, exclude=True)
+    """It reaches users as part of the task's drift."""
 
 
 class Audit(Figures):
@@ -106,6 +109,8 @@ class Audit(Figures):
     cost: Cost | None = None
     epochs: list[Epoch] | None = None
     inside: list[Inside] | None = None
+    """One for each task."""
+    drift: list[Drift] | None = None
     """One for each task."""
 
 
