@@ -1,6 +1,6 @@
 """How well `unknown` finds classes that a model was never taught, beside the top-score and Mahalanobis baselines.
 
-Each third of the classes is withheld in turn. The default backbone encodes the data once, and models learn its features.
+Each third of the classes is withheld in turn. The default backbone encodes the data once, for all the models.
 """
 
 import argparse

@@ -83,7 +83,6 @@ class Net(nn.Module):
         self.register_buffer("temperature", torch.ones(()))
         self.register_buffer("tuned_on", torch.zeros((), dtype=torch.long))
         self.register_buffer("familiar", torch.empty(0, dtype=torch.uint8))
-        self._given_features = False
 
     @property
     def device(self) -> torch.device:
@@ -105,19 +104,8 @@ class Net(nn.Module):
 
     def features(self, inputs: Tensor) -> Tensor:
         """The backbone's features in float32, with a gradient."""
-        if self._given_features:
-            return inputs
         with autocast(self.device, fast_dtype(self.device, self.precision)):
             return self.head.read(self.backbone, inputs).float()
-
-    @contextmanager
-    def given_features(self) -> Iterator[None]:
-        """Inside, the inputs are already features."""
-        self._given_features = True
-        try:
-            yield
-        finally:
-            self._given_features = False
 
     def forward(self, inputs: Tensor) -> Tensor:
         """Scores as training sees them. `scores` gives those that are served."""

@@ -13,13 +13,16 @@ from perdure.ops import moments
 from perdure.ops.moments import Moments
 from perdure.ops.novelty import Distances, distance_weight, odds_against, polar, threshold
 
-SAMPLED, SAMPLED_FREE = 512, 8192
-"""Training examples that describe a batch's classes: where they must be encoded for that, and where they are anyway."""
-FEWEST_A_CLASS, FEWEST, PLENTY = 8, 5, 100
-"""In that sample; known examples for any threshold; and for one that needs no help from earlier updates."""
+SAMPLED, SAMPLED_FREE, FEWEST_A_CLASS = 512, 8192, 8
+"""Training examples that describe a batch: where they must be encoded for that, where they are anyway, and at least."""
+FEWEST, PLENTY = 5, 100
+"""Known examples for any threshold, and for one that needs no help from earlier updates."""
 LABEL, DISTANCE, ODDS = range(3)
 """The columns of the known examples' measurements. The odds are NaN for an example that the head has learned."""
-LEAST_SPREAD, ROUNDING = 0.05, 1e-3
+LEAST_SPREADS = (0.0, 0.05, 1.0)
+"""For those columns, so that examples which are all alike do not make a trifle count."""
+ROUNDING = 1e-3
+ANCHORS = 32
 
 
 class Sample:
@@ -29,9 +32,8 @@ class Sample:
         order = torch.randperm(len(examples), generator=torch.Generator().manual_seed(0))
         labels, by_class = examples.labels[order].sort(stable=True)
         most = max(FEWEST_A_CLASS, (SAMPLED_FREE if frozen else SAMPLED) // max(len(labels.unique()), 1))
-        self._rows = (
-            order[by_class][torch.arange(len(labels)) - torch.searchsorted(labels, labels) < most].sort().values
-        )
+        ranks = torch.arange(len(labels)) - torch.searchsorted(labels, labels)
+        self._rows = order[by_class][ranks < most].sort().values
         self._heard: dict[int, Tensor] = {}
         self.examples = replace(examples, listener=self._hear) if frozen else examples
         """To hand to the method."""
@@ -52,8 +54,8 @@ def renew(net: Net, sample: Sample, held_out: Examples, frozen: bool) -> None:
     """Take in a batch that the calibrated net has learned, and measure the held-out examples, which are known ones."""
     if net.backbone.batch_statistics:
         return
-    gathered, earlier = _recall(net)
-    train, held = sample.encoded(net), net.encoded(held_out)
+    stored, train, held = _stored(net), sample.encoded(net), net.encoded(held_out)
+    gathered = _moments(net, stored)
     if not frozen:
         # The backbone has moved. Old statistics stay only for the classes of which there is no example to encode.
         total = gathered.counts.sum().clamp(min=1)
@@ -63,20 +65,23 @@ def renew(net: Net, sample: Sample, held_out: Examples, frozen: bool) -> None:
     for examples in (train,) if frozen else (train, held):
         for features, labels in net.encode(examples):
             moments.add_(gathered, polar(features, net.backbone.width), labels)
-    if not gathered.counts.any():
-        return
     distances = Distances(gathered)
     known = _measure(net, distances, held, members=not frozen)
     if len(net.classes) > 1:
         known[:, ODDS] = odds_against(net.scores(held) / net.temperature.cpu())
     known = known[known[:, DISTANCE].isfinite()]
     if len(known) < PLENTY or len(known[:, LABEL].unique()) < min(ENOUGH_CLASSES, len(net.classes)):
+        earlier = stored["known"]
         known = torch.cat([known, earlier[~torch.isin(earlier[:, LABEL], known[:, LABEL])][:PLENTY]])
     if len(known) < ENOUGH_EXAMPLES:
         known = torch.cat([known, _measure(net, distances, train, members=True)])
-    stored = Shelf()
     stored.put({"counts": gathered.counts, "means": gathered.means, "triangles": moments.pack(gathered.scatter)})
     stored.put({"known": known[known[:, DISTANCE].isfinite()]})
+    if frozen and len(train):
+        # The method may solve its head again before it is served, at another scale. These will show by how much.
+        features = net.all_features(train)
+        anchors = torch.stack([features[train.labels == label].mean(0) for label in train.labels.unique()[:ANCHORS]])
+        stored.put({"anchors": anchors, "lead": _lead(net, anchors)})
     net.familiar = pack(stored).to(net.device)
 
 
@@ -89,40 +94,55 @@ def _measure(net: Net, distances: Distances, examples: Examples, members: bool) 
     return known
 
 
-def _recall(net: Net) -> tuple[Moments, Tensor]:
-    """The moments, with room for the net's classes, and the known examples' measurements."""
+def _lead(net: Net, features: Tensor) -> Tensor:
+    """The mean lead of the best calibrated logit over the second."""
+    scores = net.scores(Examples(features, torch.zeros(len(features)), encoded=True))
+    best = scores.topk(min(2, scores.shape[1])).values
+    return ((best[:, 0] - best[:, -1]).mean() / net.temperature.cpu()).clamp(min=1e-6)
+
+
+def _stored(net: Net) -> Shelf:
+    stored = Shelf()
+    stored.put({"known": torch.empty(0, 3)})
+    if len(net.familiar):
+        unpack(stored, net.familiar)
+    return stored
+
+
+def _moments(net: Net, stored: Shelf) -> Moments:
+    """With room for the net's classes."""
     width = polar(torch.ones(1, 1), net.backbone.width).shape[1]
-    recalled, stored = moments.empty(len(net.classes), width, "pooled", net.device), Shelf()
-    if not len(net.familiar):
-        return recalled, torch.empty(0, 3)
-    unpack(stored, net.familiar)
-    classes = len(stored["counts"])
-    recalled.counts[:classes], recalled.means[:classes] = stored["counts"], stored["means"]
-    moments.unpack_(recalled.scatter, stored["triangles"])
-    return recalled, stored["known"]
+    recalled = moments.empty(len(net.classes), width, "pooled", net.device)
+    if "counts" in stored:
+        classes = len(stored["counts"])
+        recalled.counts[:classes], recalled.means[:classes] = stored["counts"], stored["means"]
+        moments.unpack_(recalled.scatter, stored["triangles"])
+    return recalled
 
 
 class Detector:
     """Scores inputs by their distance from the classes and the head's doubt, each beside that of known examples."""
 
-    def __init__(self, net: Net, gathered: Moments, known: Tensor) -> None:
-        self.width, self.distances = net.backbone.width, Distances(gathered)
+    def __init__(self, net: Net, stored: Shelf) -> None:
+        self.width, self.distances = net.backbone.width, Distances(_moments(net, stored))
+        self.sharpness = float(stored["lead"] / _lead(net, stored["anchors"])) if "anchors" in stored else 1.0
+        known = stored["known"].to(net.device)
         with_odds = known[known[:, ODDS].isfinite()]
         self.weight = distance_weight(len(net.classes)) if len(with_odds) >= ENOUGH_EXAMPLES else None
         """Of the distance. None where it must serve alone."""
-        known = (known if self.weight is None else with_odds).to(net.device)
-        self.centre, self.spread = known.mean(0), known.std(0).clamp(min=LEAST_SPREAD)
+        known = known if self.weight is None else with_odds
+        self.centre, self.spread = known.mean(0), known.std(0).maximum(known.new_tensor(LEAST_SPREADS))
         self.known = self._combine(known[:, DISTANCE], known[:, ODDS])
 
     @staticmethod
     def of(net: Net) -> Detector | None:
         """None if the net has met too few examples to set a threshold."""
-        gathered, known = _recall(net)
-        return Detector(net, gathered, known) if len(known) >= FEWEST else None
+        stored = _stored(net)
+        return Detector(net, stored) if len(stored["known"]) >= FEWEST else None
 
     def novelty(self, features: Tensor, logits: Tensor, false_alarms: float) -> Tensor:
         """For each input, a score that exceeds 1 for this share of the known ones."""
-        scores = self._combine(self.distances(polar(features, self.width)), odds_against(logits))
+        scores = self._combine(self.distances(polar(features, self.width)), odds_against(self.sharpness * logits))
         return scores / (threshold(self.known, false_alarms) + ROUNDING)
 
     def _combine(self, distances: Tensor, odds: Tensor) -> Tensor:

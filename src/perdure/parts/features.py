@@ -24,8 +24,8 @@ class Feed(Part):
         self._features: Tensor | None = None
 
     def stage(self, name: str, phase: Phase, train: TrainSpec, *parts: Part) -> Fit:
-        rows = Examples(torch.empty(len(self.labels), 0), self.labels)
-        return Fit(name, phase, train.model_copy(update={"augment": "none"}), (self, *parts), rows, head_only=True)
+        rows = Examples(torch.empty(len(self.labels), 0), self.labels, encoded=True)
+        return Fit(name, phase, train, (self, *parts), rows, head_only=True)
 
     def batch(self, step: Step) -> None:
         if self._features is None:
@@ -34,7 +34,6 @@ class Feed(Part):
         step.inputs, step.labels, step.shares = (
             x.to(step.net.device) for x in (self._features[rows], self.labels[rows], self.weights[rows] / len(rows))
         )
-        step.around.append(step.net.given_features())
 
     def epoch_end(self, step: Step) -> None:
         self._features = None
