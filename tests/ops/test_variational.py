@@ -81,8 +81,8 @@ def mean_field_posterior(batches):
 @pytest.mark.parametrize("correlated", [False, True])
 @pytest.mark.parametrize("order", [(0, 1), (1, 0)])
 def test_sequential_posteriors_are_exact_with_a_full_covariance_or_orthogonal_features(correlated, order):
-    xs = torch.tensor([[[3.0, 3], [2, 2]], [[3, 0], [1, 2]]] if correlated else [[[3.0, 3], [3, -3]], [[2, 0], [0, 1]]])
-    ys = torch.tensor([[4.0, 3], [-3, 2]])
+    xs = torch.tensor([[[3.0, 3], [2, 2]], [[3, 1], [1, 2]]] if correlated else [[[3.0, 3], [3, -3]], [[2, 0], [0, 1]]])
+    ys = torch.tensor([[9.0, 7], [-3, 2]])
     mean, precision = exact_posterior(xs.flatten(0, 1), ys.flatten())
 
     full = moments.empty(1, 3, "pooled", xs.device)

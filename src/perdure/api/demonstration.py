@@ -12,7 +12,7 @@ from perdure.api.arguments import as_path
 from perdure.api.history import rollback
 from perdure.api.learning import learn
 from perdure.api.reporting import report
-from perdure.api.serving import evaluate
+from perdure.api.serving import evaluate, predict
 from perdure.errors import PerdureError
 
 NAMES = np.array(["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"])
@@ -50,6 +50,8 @@ def demo(out: str | os.PathLike[str] | None = None, say: Callable[[str], None] =
     first, second, third = (~test & np.isin(labels, batch) for batch in ([0, 1, 2, 3], [4, 5, 6], [7, 8, 9]))
     teach("1. Learn zero to three.", first, NAMES[labels[first]])
     teach("2. Learn four to six, without the old images.", second, NAMES[labels[second]])
+    known, strangers = (predict(model, images[test & rows]).unknown_share for rows in (labels < 7, labels >= 7))
+    say(f"  It marks {strangers:.0%} of the images of seven to nine as unknown, and {known:.0%} of the others.")
     shuffled = np.random.default_rng(0).permutation(NAMES[labels[third]])
     teach("3. Send seven to nine with their labels shuffled.", third, shuffled)
     teach("4. Send them again as 7, 8 and 9, which the gate cannot know is a slip.", third, labels[third])
