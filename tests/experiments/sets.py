@@ -16,6 +16,7 @@ QUICK = {
     "train.lr": 0.003,
     "train.augment": "none",
     "memory.size": 30,
+    "proxy.tune_epochs": 2,
     "ridge.features": 64,
 }
 

@@ -49,7 +49,7 @@ def test_a_run_stopped_after_every_epoch_equals_an_unbroken_one(tmp_path, data, 
     assert not list(tmp_path.glob("*/checkpoint*"))
 
 
-@pytest.mark.parametrize("recipe", ["der++", "icarl+trend", "lwf"])
+@pytest.mark.parametrize("recipe", ["der++", "icarl+trend", "lwf", "afc+bound", "foster+bound", "il2a+bound"])
 def test_so_does_one_with_batch_norm_momentum_augmentation_and_task_ids(tmp_path, data, monkeypatch, recipe):
     settings = {"backbone": "convnet", "image_size": 28, "optimiser": "sgd", "augment": "crop-flip-brightness"}
     settings |= {"warm_up": 2} if recipe == "lwf" else {}

@@ -5,6 +5,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 
+from perdure.auditing.drift import STILL
 from perdure.auditing.logits import chance, measures
 from perdure.auditing.runs import Cost, Epoch, Inside, Setup
 from perdure.auditing.study import SHAPE_THE_DATA
@@ -44,7 +45,9 @@ def make_run(path, tasks=3, classes=6, epochs=4, each=10, skill=4.0, decay=3.0, 
     folder.write_array("untrained", noise)
     for task in range(tasks):
         cost = Cost(seconds=1.5, peak_bytes=None, stored_bytes=2_000_000)
-        record = TaskRecord(cost=cost, inside=Inside(), epochs=[epoch(task, number) for number in range(epochs)])
+        record = TaskRecord(
+            cost=cost, inside=Inside(), drift=STILL, epochs=[epoch(task, number) for number in range(epochs)]
+        )
         folder.write_task(task, logits(task + 1).astype("float32"), record)
     return path
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from perdure.auditing.runs import Audit
 from perdure.auditing.study import Study, describe
-from perdure.reports.experiments import curves, heat, inside, scatter, series
+from perdure.reports.experiments import curves, drift, heat, inside, scatter, series
 from perdure.reports.experiments.canvas import Key, colour
 from perdure.reports.experiments.export import FORMATS
 from perdure.reports.experiments.grid_tables import Protocol, grid_tables, protocols
@@ -23,6 +23,7 @@ def render(study: Study, name: str, suffix: str = ".html", unfinished: int = 0) 
         exported = list(tables.values())
         protocol = describe(run.setup) if run.setup else None
         values = {"run": run, "tables": tables, "protocol": protocol, "spaces": label_spaces(run), "inside": inside}
+        values["drift"] = drift
     else:
         template, sections = "grid", [(each, grid_tables(each), _keyed(each)) for each in protocols(study)]
         # An exported table travels alone, so it names its own protocol.

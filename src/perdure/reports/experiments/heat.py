@@ -1,4 +1,4 @@
-"""An accuracy matrix as a heat map."""
+"""A matrix over tasks as a heat map."""
 
 from collections import defaultdict
 from itertools import groupby
@@ -14,17 +14,20 @@ MOST_CELLS = 60
 MOST_NUMBERED = 12
 
 
-def heat_map(title: str, matrix: np.ndarray) -> Canvas:
+def heat_map(
+    title: str, matrix: np.ndarray, axes: tuple[str, str] = ("accuracy on task", "after task"), least: float = 0
+) -> Canvas:
+    """The shades run from `least` to 1."""
     tasks, shown = len(matrix), spaced(len(matrix), MOST_CELLS)
     cells, side = matrix[np.ix_(shown, shown)], len(shown)
     chart = Canvas(title, (0, tasks), (tasks, 0), (340, 326))
-    chart.x_axis("accuracy on task", task_ticks(tasks, -0.5))
-    chart.y_axis("after task", task_ticks(tasks, -0.5), grid=False)
+    chart.x_axis(axes[0], task_ticks(tasks, -0.5))
+    chart.y_axis(axes[1], task_ticks(tasks, -0.5), grid=False)
     xs, ys = ([place(tasks * edge / side) for edge in range(side + 1)] for place in (chart.x, chart.y))
     # Whole numbers keep the paths short.
     xs, ys = [round(x) for x in xs], [round(y) for y in ys]
     # The small term keeps a mean of 0.3s out of the shade below.
-    shades = np.nan_to_num(np.minimum(cells * SHADES + 1e-9, SHADES - 1), nan=-1).astype(int)
+    shades = np.nan_to_num(np.minimum((cells - least) / (1 - least) * SHADES + 1e-9, SHADES - 1), nan=-1).astype(int)
     paths: dict[int, str] = defaultdict(str)
     for row in range(side):
         column = 0
