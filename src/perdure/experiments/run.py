@@ -138,7 +138,7 @@ class _Run:
                 )
 
     def _shared_file(self, stage: Fit, task: Task) -> Path | None:
-        """A first task's stage depends on nothing but the net, the data and these settings, if its parts vouch for it."""
+        """Where its parts vouch for it, a first task's stage depends on the net, the data and these settings alone."""
         signatures = [part.signature for part in stage.parts]
         plain = None not in signatures and stage.examples is None and not stage.rehearsed
         if not self.shared or task.index or not plain:
