@@ -8,6 +8,8 @@ from perdure.reports.experiments.canvas import Canvas
 from perdure.reports.experiments.heat import MOST_CELLS, heat_map
 from perdure.reports.experiments.tables import Number, Table, table
 
+AXES = ("on task", "after task")
+
 
 def doubts(run: Audit) -> list[Doubt]:
     """One after each task, or none."""
@@ -19,10 +21,10 @@ def doubt_maps(run: Audit) -> list[Canvas]:
         return []
     information = np.array([row.information for row in rows])
     shares = information / information.max(1, keepdims=True).clip(min=1e-12)
-    maps = [heat_map("Mutual information, in percent of the row's greatest", shares, "on task")]
+    maps = [heat_map("Mutual information, in percent of the row's greatest", shares, AXES)]
     if all(row.unseen for row in rows):
         unseen = np.array([row.unseen for row in rows])
-        maps.append(heat_map(f"Batches of {BATCH} that are judged unseen, in percent", unseen, "on task"))
+        maps.append(heat_map(f"Batches of {BATCH} that are judged unseen, in percent", unseen, AXES))
     return maps
 
 
