@@ -89,6 +89,15 @@ def test_with_no_probe_a_tiny_batch_does_not_set_the_threshold_alone(tmp_path):
     assert share(model, "abcdef") < 0.2
 
 
+def test_a_holdout_that_is_like_the_inputs_to_come_sets_the_threshold(tmp_path):
+    inputs, labels = vectors("abc", 400, seed=9)
+    inputs += 0.2 * np.random.default_rng(0).normal(size=inputs.shape)
+    teach(tmp_path / "plain", "abc", each=100)
+    teach(tmp_path / "told", "abc", each=100, holdout=inputs[::2], holdout_labels=labels[::2])
+    assert perdure.predict(tmp_path / "plain", inputs[1::2]).alarming
+    assert perdure.predict(tmp_path / "told", inputs[1::2]).unknown_share == pytest.approx(0.05, abs=0.03)
+
+
 def test_a_frozen_backbone_sees_each_example_once(tmp_path):
     seen, module = [], torch.nn.Linear(24, 16)
     module.register_forward_pre_hook(lambda _, inputs: seen.append(len(inputs[0])))

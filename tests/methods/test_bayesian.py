@@ -208,6 +208,13 @@ def test_a_loss_that_stops_being_finite_is_an_error_and_leaves_the_model_as_it_w
     assert snapshot(model) == before
 
 
+def test_an_update_cannot_store_settings_that_would_stop_the_model_from_opening(tmp_path):
+    teach(model := tmp_path / "model", "ab", recipe="vgr", settings=SMALL, force=True)
+    with pytest.raises(perdure.PerdureError, match="must be 0"):
+        teach(model, "cd", settings={"weight_decay": 0.1}, force=True)
+    assert perdure.load(model).version == 1
+
+
 def test_a_coreset_is_private_and_generators_need_no_probe(tmp_path):
     teach(tmp_path / "core", "ab", recipe="vcl-coreset", settings=SMALL, force=True)
     assert Store(tmp_path / "core").version().files.method.startswith("probe/")

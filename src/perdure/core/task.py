@@ -88,3 +88,5 @@ class Task:
     """The training examples of this task and all earlier ones. Only an experiment still has them."""
     validation: Examples | None = None
     """The held-out examples that came with this task."""
+    given: Tensor | None = None
+    """The rows of `held_out` that the user set apart, which may be more like the inputs to come than any batch is."""

@@ -47,7 +47,7 @@ def step(method: Method, net: Net, task: Task, train: Trainer = fit, resume_at: 
     _calibrate(method, net, task, scores)
     # An experiment that trains the backbone still has every class's examples, and does this once, at its end.
     if method.frozen or task.everything is None:
-        renew(net, sample, held_out, method.frozen)
+        renew(net, sample, held_out, method.frozen, task.given)
     return scores
 
 

@@ -50,8 +50,11 @@ class Sample:
 
 
 @torch.no_grad()
-def renew(net: Net, sample: Sample, held_out: Examples, frozen: bool) -> None:
-    """Take in a batch that the calibrated net has learned, and measure the held-out examples, which are known ones."""
+def renew(net: Net, sample: Sample, held_out: Examples, frozen: bool, given: Tensor | None = None) -> None:
+    """Take in a batch that the calibrated net has learned, and measure the held-out examples, which are known ones.
+
+    `given` are those of them that set the threshold alone, if they are enough.
+    """
     if net.backbone.batch_statistics:
         return
     stored, train, held = _stored(net), sample.encoded(net), net.encoded(held_out)
@@ -69,8 +72,10 @@ def renew(net: Net, sample: Sample, held_out: Examples, frozen: bool) -> None:
     known = _measure(net, distances, held, members=not frozen)
     if len(net.classes) > 1:
         known[:, ODDS] = odds_against(net.scores(held) / net.temperature.cpu())
+    if given is not None and _plenty(net, known[given]):
+        known = known[given]
     known = known[known[:, DISTANCE].isfinite()]
-    if len(known) < PLENTY or len(known[:, LABEL].unique()) < min(ENOUGH_CLASSES, len(net.classes)):
+    if not _plenty(net, known):
         earlier = stored["known"]
         known = torch.cat([known, earlier[~torch.isin(earlier[:, LABEL], known[:, LABEL])][:PLENTY]])
     if len(known) < ENOUGH_EXAMPLES:
@@ -83,6 +88,10 @@ def renew(net: Net, sample: Sample, held_out: Examples, frozen: bool) -> None:
         anchors = torch.stack([features[train.labels == label].mean(0) for label in train.labels.unique()[:ANCHORS]])
         stored.put({"anchors": anchors, "lead": _lead(net, anchors)})
     net.familiar = pack(stored).to(net.device)
+
+
+def _plenty(net: Net, known: Tensor) -> bool:
+    return len(known) >= PLENTY and len(known[:, LABEL].unique()) >= min(ENOUGH_CLASSES, len(net.classes))
 
 
 def _measure(net: Net, distances: Distances, examples: Examples, members: bool) -> Tensor:
@@ -142,7 +151,9 @@ class Detector:
 
     def novelty(self, features: Tensor, logits: Tensor, false_alarms: float) -> Tensor:
         """For each input, a score that exceeds 1 for this share of the known ones."""
-        scores = self._combine(self.distances(polar(features, self.width)), odds_against(self.sharpness * logits))
+        scores = self._combine(
+            self.distances(polar(features, self.width)), odds_against(self.sharpness * logits).nan_to_num()
+        )
         return scores / (threshold(self.known, false_alarms) + ROUNDING)
 
     def _combine(self, distances: Tensor, odds: Tensor) -> Tensor:
