@@ -88,7 +88,8 @@ def learn(
         else:
             version = writer.version()
             _check_learnable(registry.resolve(version.recipe))
-            learner = Learner.open(writer, version, registry.resolve(version.recipe).changed(overrides), module, where)
+            resolved = registry.resolve(registry.resolve(version.recipe).changed(overrides).values())
+            learner = Learner.open(writer, version, resolved, module, where)
             source = read(data, labels, split="train", kind=learner.net.backbone.intake.kind)
             _check_classes(source, version.classes)
         given = None if holdout is None else read(holdout, holdout_labels, split="test", kind=source.kind)

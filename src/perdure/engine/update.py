@@ -89,6 +89,7 @@ class _Update:
             held.take(np.concatenate([held.kept, held.spent])),
         )
         task = Task(index, self.names, train, held.examples, known=len(self.known), validation=validation)
+        task = replace(task, given=torch.from_numpy(held.given))
         watched = witnesses(held.take(held.old) if len(held.old) >= FEWEST_WITNESSES else train)
         gauge = self._gauge(watched) if self.parent else None
         scores = step(self.method, self.net, task).numpy()
