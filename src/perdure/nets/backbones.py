@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from perdure.core.net import Backbone
 from perdure.core.state import restore
 from perdure.errors import PerdureError, listing
-from perdure.nets import custom, hub, scratch, small, text, vision
+from perdure.nets import clip, clip_import, custom, hub, scratch, small, text, vision
 from perdure.settings.spec import Intake, Kind, Spec
 
 DEFAULTS: dict[Kind, str] = {
@@ -25,6 +25,7 @@ SMALL: dict[str, Kind] = {"small-cnn": "image", "ngrams": "text", "identity": "v
 SMALL |= dict.fromkeys(scratch.NETWORKS, "image")
 FAMILIES: dict[str, tuple[type[Spec], Any]] = {
     "vit": (vision.VitSpec, vision.Vit),
+    "clip": (clip.ClipSpec, clip.Clip),
     "timm": (vision.TimmSpec, vision.Timm),
     "hub-vision": (vision.HubVisionSpec, vision.HubVision),
     "bert": (text.BertSpec, text.Bert),
@@ -94,6 +95,8 @@ def _pretrained(name: str, kind: Kind, size: int | None) -> tuple[Spec, dict[str
         name = str(Path(name).expanduser())
     elif not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.+-]*", name):
         raise PerdureError(f"The backbone {name!r} is neither a folder nor the name of a model.")
+    if kind == "image" and (folder or "/" in name) and clip_import.is_plain(hub.fetch_json(name, clip_import.CONFIG)):
+        return clip_import.clip_model(name, size)
     config: dict[str, Any] = {}
     if folder or "/" in name or kind == "text":
         name, config = _locate(name) if folder or "/" in name else _locate_text(name)
@@ -156,7 +159,7 @@ def _build(description: dict[str, Any], weights: Mapping[str, Tensor]) -> Backbo
     spec_type, backbone_type = FAMILIES[family]
     spec = spec_type.model_validate(description)
     # Libraries' networks compute buffers that they do not store, so only ours can skip initialisation.
-    with torch.device("meta") if family in ("vit", "bert") else nullcontext():
+    with torch.device("meta") if family in ("vit", "clip", "bert") else nullcontext():
         backbone = backbone_type(spec)
     slots = backbone.state_dict()
     if misfits := [key for key in slots if key in weights and not _fits(weights[key], slots[key])]:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from perdure.ops.kernels import attention, linear_gelu
 from perdure.settings.spec import Spec
@@ -16,6 +17,7 @@ from perdure.settings.spec import Spec
 Runs = Sequence[tuple[int, int]]
 """How packed tokens divide into sequences: (number of sequences, their length), run after run."""
 MOST_BLOCKS = 256
+QUICK_GELU = 1.702
 
 
 class BlockSpec(Spec):
@@ -25,6 +27,9 @@ class BlockSpec(Spec):
     eps: PositiveFloat
     norm_first: bool
     layer_scale: bool = False
+    quick_gelu: bool = False
+    """OpenAI's CLIP was trained with x * sigmoid(1.702 x)."""
+    causal: bool = False
 
 
 class Block(nn.Module):
@@ -45,17 +50,46 @@ class Block(nn.Module):
         mixed = self._attend(self.qkv(self.norm1(x) if self.spec.norm_first else x), runs, first_only)
         if first_only:
             x = torch.cat([run[:, 0] for run in sequences(x, runs)])
+        return self._finish(x, mixed)
+
+    def folded(self, tokens: Tensor) -> Tensor:
+        """(sequences, length, width) to each first token's (sequences, width), for a block whose norms come first.
+
+        With one query, the key weights can be applied to it and the value weights after the mixing, instead of both to
+        every token. The norm's scale and shift go the same way. In ViT-B/16 that is a thirtieth of the products.
+        """
+        heads, scale, shift = self.spec.heads, self.norm1.weight, self.norm1.bias
+        (queries, keys, values), biases = self.qkv.weight.chunk(3), self.qkv.bias.chunk(3)
+        standard = F.layer_norm(tokens, scale.shape, eps=self.spec.eps)
+        query = F.linear(standard[:, 0] * scale + shift, queries, biases[0]).unflatten(1, (heads, -1))
+        # The key's bias and the shift add the same to every token's score, so the softmax removes them.
+        sought = (query.transpose(0, 1) @ keys.unflatten(0, (heads, -1))).transpose(0, 1)
+        shares = (sought * (scale * query.shape[-1] ** -0.5) @ standard.mT).softmax(-1)
+        found = (shares @ standard * scale + shift).transpose(0, 1)
+        mixed = (found @ values.unflatten(0, (heads, -1)).mT).transpose(0, 1).flatten(1)
+        return self._finish(tokens[:, 0], mixed + biases[2])
+
+    def _finish(self, x: Tensor, mixed: Tensor) -> Tensor:
         x = _add(x, self.proj(mixed), self.scale1)
         if self.spec.norm_first:
-            return _add(x, self.fc2(linear_gelu(self.fc1, self.norm2(x))), self.scale2)
+            return _add(x, self._feed(self.norm2(x)), self.scale2)
         x = self.norm1(x)
-        return self.norm2(_add(x, self.fc2(linear_gelu(self.fc1, x)), self.scale2))
+        return self.norm2(_add(x, self._feed(x), self.scale2))
+
+    def _feed(self, x: Tensor) -> Tensor:
+        if not self.spec.quick_gelu:
+            return self.fc2(linear_gelu(self.fc1, x))
+        hidden = self.fc1(x)
+        return self.fc2(hidden * (QUICK_GELU * hidden).sigmoid())
 
     def _attend(self, qkv: Tensor, runs: Runs, first_only: bool) -> Tensor:
         mixed = []
         for run in sequences(qkv, runs):
             query, key, value = run.unflatten(2, (3, self.spec.heads, -1)).permute(2, 0, 3, 1, 4)
-            output = attention(query[:, :, :1] if first_only else query, key, value)
+            if self.spec.causal:
+                output = F.scaled_dot_product_attention(query, key, value, is_causal=True)
+            else:
+                output = attention(query[:, :, :1] if first_only else query, key, value)
             mixed.append(output.transpose(1, 2).reshape(-1, self.spec.width))
         return mixed[0] if len(mixed) == 1 else torch.cat(mixed)
 

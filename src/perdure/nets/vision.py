@@ -3,7 +3,7 @@
 import inspect
 import re
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 import torch
@@ -86,19 +86,36 @@ class Vit(ImageBackbone):
         self.blocks = nn.ModuleList(Block(spec.block) for _ in range(spec.depth))
         self.norm = nn.LayerNorm(width, spec.block.eps)
 
-    def forward(self, images: Tensor) -> Tensor:
+    def tokens(self, images: Tensor, start: int) -> Tensor:
+        """The (batch, tokens, width) states that enter the block `start`."""
         grid = self.normalise(images).unfold(2, self.patch, self.patch).unfold(3, self.patch, self.patch)
         patches = grid.permute(0, 2, 3, 4, 5, 1).flatten(3).flatten(1, 2)
         x = torch.cat([self.prefix.expand(len(images), -1, -1), self.embed(patches) + self.positions], dim=1)
-        runs = [(x.shape[0], x.shape[1])]
-        x = self.norm_in(x).flatten(0, 1)
-        *early, last = self.blocks
-        for block in early:
-            x = block(x, runs)
-        token = self.norm(last(x, runs, first_only=True))
+        return self._through(self.norm_in(x), 0, start)
+
+    def forward(self, inputs: Tensor, start: int | None = None) -> Tensor:
+        """Images, or with `start` their `tokens` there."""
+        *early, last = cast(list[Any], self.blocks)
+        x = self.tokens(inputs, len(early)) if start is None else self._through(inputs, start, len(early))
+        # Folding never calls the layer qkv, so it would leave nothing for a hook there to see.
+        if start is None or last.qkv._forward_pre_hooks:
+            token = self.norm(last(x.flatten(0, 1), [x.shape[:2]], first_only=True))
+        else:
+            token = self.norm(last.folded(x))
         if not self.patch_mean:
             return token
-        return torch.cat([token, self.norm(x).unflatten(0, runs[0])[:, len(self.prefix) :].mean(1)], dim=1)
+        return torch.cat([token, self.norm(x)[:, len(self.prefix) :].mean(1)], dim=1)
+
+    def weights_from(self, start: int) -> list[str]:
+        """The names of the weights that act on the tokens that enter the block `start`."""
+        later = ("norm.", "project.", *(f"blocks.{place}." for place in range(start, len(self.blocks))))
+        return [name for name, _ in self.named_parameters() if name.startswith(later)]
+
+    def _through(self, tokens: Tensor, start: int, end: int) -> Tensor:
+        x = tokens.flatten(0, 1)
+        for place in range(start, end):
+            x = self.blocks[place](x, [tokens.shape[:2]])
+        return x.unflatten(0, tokens.shape[:2])
 
 
 class TimmSpec(Spec):

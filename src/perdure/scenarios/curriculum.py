@@ -100,7 +100,10 @@ def _divide(pool: Pool, label: int, spec: BenchmarkSpec, held_out: int) -> tuple
     chance = np.random.RandomState(label)
     train, scored = (chance.permutation(rows[pool.labels[rows] == label]) for rows in (pool.train, pool.test))
     if spec.score_on == "validation":
-        scored, train = np.split(train, [max(len(train) // VALIDATION_ONE_IN, int(len(train) > 1))])
+        count = max(len(train) // VALIDATION_ONE_IN, int(len(train) > 1))
+        # They follow a limited training share, which is then the one that a run scored on the test split gets.
+        start = min(spec.train_per_class or 0, len(train) - count)
+        scored, train = train[start : start + count], np.delete(train, slice(start, start + count))
     train, scored = train[: spec.train_per_class], scored[: spec.test_per_class]
     held, train = np.split(train, [min(held_out, len(train) // HELD_OUT_ONE_IN)])
     return train, held, scored, scored[: spec.watched]
