@@ -70,7 +70,7 @@ class TextTower(nn.Module):
         self.project = nn.Linear(spec.block.width, width, bias=False)
 
     def forward(self, ids: Tensor) -> Tensor:
-        """(texts, context) token ids to (texts, width). A text ends at its highest id, and no token sees past itself."""
+        """(texts, context) token ids to (texts, width). A text ends at its highest id, and sees no padding."""
         ends = ids.argmax(1)
         shape = (len(ids), int(ends.max()) + 1)
         x = (self.words[ids[:, : shape[1]]] + self.positions[: shape[1]]).flatten(0, 1)
