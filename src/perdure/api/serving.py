@@ -16,7 +16,7 @@ from perdure.api.evaluation import evaluation
 from perdure.api.results import Choice, Evaluation, Prediction
 from perdure.auditing import answers
 from perdure.auditing.evidence import Baseline
-from perdure.core.net import Encoder, Net
+from perdure.core.net import Encoder, Head, Net
 from perdure.data.intake import expand, reduced
 from perdure.data.labels import check_case
 from perdure.data.read import read_inputs, read_labelled
@@ -148,7 +148,7 @@ class Model:
         except PerdureError as error:
             progress.note(f"Version {self._version.parent} cannot be read, so no class is compared with it. {error}")
             return None
-        if version.files.backbone != self._version.files.backbone:
+        if version.files.backbone != self._version.files.backbone or type(net.head).read is not Head.read:
             return _Parent(version.number, net, net.encoder())
         net.backbone = self._net.backbone
         return _Parent(version.number, net, None)

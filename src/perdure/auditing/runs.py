@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import ConfigDict, Field
 
 from perdure.auditing.drift import Bounded, Drift
+from perdure.auditing.experts import Expert
 from perdure.auditing.logits import LabelSpace, Logits, Standing, accuracy, by_label_space, standings
 from perdure.auditing.matrix import Figures
 from perdure.settings.spec import Spec
@@ -36,7 +37,7 @@ class Setup(Spec):
     @property
     def space(self) -> LabelSpace:
         """The label space of the headline figures."""
-        return "task" if self.scenario == "task" else "seen"
+        return "task" if self.scenario == "task" else self.settings.get("benchmark.label_space", "seen")
 
 
 class Cost(Spec):
@@ -86,6 +87,7 @@ class Inside(Spec):
     model_config = ConfigDict(frozen=False)
     spaces: list[Space] = Field(default_factory=list)
     merge: Merge | None = None
+    expert: Expert | None = None
     bound: Bounded | None = Field(default=None, exclude=True)
     """It reaches users as part of the task's drift."""
 
@@ -102,6 +104,8 @@ class Audit(Figures):
     """The mean over the tasks after the first."""
     intransigence: float | None = None
     """The mean over tasks of joint training's learning accuracy less this run's. It needs a joint run to pair with."""
+    untrained_accuracy: float | None = None
+    """Before the first task, among all classes: the zero-shot accuracy. It needs a head that has them all by then."""
     path: str | None = None
     setup: Setup | None = None
     cost: Cost | None = None
@@ -126,8 +130,15 @@ def audit_logits(run: Logits, space: LabelSpace = "seen", first_epochs: Sequence
         label_spaces=spaces,
         standings=standings(run),
         forward_transfer=_forward_transfer(run, space),
+        untrained_accuracy=_untrained_accuracy(run),
         accuracy_after_one_epoch=float(np.mean(early)) if early else None,
     )
+
+
+def _untrained_accuracy(run: Logits) -> float | None:
+    if run.untrained is None or not np.isfinite(run.untrained).all() or not run.untrained.any():
+        return None
+    return float((run.untrained.argmax(1) == run.labels).mean())
 
 
 def _forward_transfer(run: Logits, space: LabelSpace) -> float | None:

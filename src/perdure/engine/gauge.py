@@ -11,6 +11,7 @@ from perdure.core.method import Method
 from perdure.core.net import Net
 from perdure.core.state import Shelf
 from perdure.core.task import Examples
+from perdure.nets.adapted import Adapted
 from perdure.ops.ball import distance, length
 from perdure.ops.likeness import SKETCH, cosines, gram, sketch
 
@@ -81,6 +82,8 @@ class Gauge(nn.Module):
 
 
 def _weights(net: Net) -> dict[str, Tensor]:
+    if isinstance(net.head, Adapted):
+        return {f"backbone.{name}": weight for name, weight in net.head.weights(net.backbone).items()}
     return {name: weight.detach() for name, weight in net.backbone.named_parameters(prefix="backbone")}
 
 

@@ -1,5 +1,7 @@
 """The fastest matrix products that a device has, behind the interface of a linear layer."""
 
+from functools import cached_property
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -65,12 +67,19 @@ class PackedLinear(nn.Module):
         self.weight, self.bias = layer.weight, layer.bias
         self.in_features, self.out_features = layer.in_features, layer.out_features
         self.dtype = dtype
-        weight = layer.weight.detach().to(dtype).contiguous()
-        self.onednn = _onednn(weight)
-        self.packed = torch.ops.mkldnn._reorder_linear_weight(weight, 1024) if self.onednn else weight
+        self.onednn = _onednn(layer.weight.detach().flatten()[:1].to(dtype))
         self.offset = None if layer.bias is None else layer.bias.detach().to(dtype)
 
+    @cached_property
+    def packed(self) -> Tensor:
+        """Made on first use, since a pass may skip the layer: behind a cached prefix, or in CLIP's text tower."""
+        weight = self.weight.detach().to(self.dtype).contiguous()
+        return torch.ops.mkldnn._reorder_linear_weight(weight, 1024) if self.onednn else weight
+
     def forward(self, x: Tensor, gelu: bool = False) -> Tensor:
+        if not isinstance(self.weight, nn.Parameter):  # torch.func has put other weights in its place
+            y = F.linear(x, self.weight, self.bias)
+            return F.gelu(y) if gelu else y
         x = x.to(self.dtype)
         if self.onednn:
             activation: tuple[str, list[float], str] = ("gelu", [], "none") if gelu else ("none", [], "")
