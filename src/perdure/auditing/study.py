@@ -22,6 +22,7 @@ FIGURES = (
     "forward_transfer",
     "accuracy_after_one_epoch",
     "intransigence",
+    "untrained_accuracy",
 )
 COSTS = ("seconds", "peak_bytes", "stored_bytes")
 COMPARED = ("final_accuracy", "learning_accuracy", "retention", "forgetting")
@@ -117,6 +118,7 @@ def describe(setup: Setup) -> str:
     words = [setup.benchmark, f"{setup.scenario}-incremental", f"{setup.preset} preset"]
     words += [f"{train} training examples a class"] if train else []
     words += [f"{test} scored a class"] if test else []
+    words += ["among all classes"] if setup.space == "all" else []
     return ", ".join([*words, f"scored on {split} data"])
 
 
@@ -143,7 +145,7 @@ def _nearest_joint(ours: dict[str, Any], variants: dict[str, dict[str, Any]]) ->
     agreement = {
         name: sum(ours.get(key) == value for key, value in theirs.items() if key not in PAIRED_BY)
         for name, theirs in variants.items()
-        if name.split()[0] == "joint"
+        if name.split()[0] in ("joint", "cmm-joint")
     }
     best = [name for name, shared in agreement.items() if shared == max(agreement.values())]
     return best[0] if len(best) == 1 else ""

@@ -5,13 +5,18 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from perdure.auditing.logits import chance, measures
+from perdure.auditing.logits import Logits, accuracy, chance, measures
 from perdure.auditing.runs import Epoch
 from perdure.core.task import Examples, Inputs, Task
+from perdure.datasets.cache import cache_folder
 from perdure.engine.learner import Learner
 from perdure.experiments.experiment import Experiment
+from perdure.methods.merging.experts import Experts
+from perdure.nets.prefix import Prefixed
+from perdure.parts.experts import adapted
 from perdure.scenarios.curriculum import Portion
 from perdure.scenarios.inputs import Permuted
+from perdure.scenarios.spec import OWN_DATA, BenchmarkSpec
 
 
 class Course:
@@ -19,6 +24,9 @@ class Course:
         self.curriculum, self.setup = experiment.curriculum, experiment.setup
         self.net, self.frozen = learner.net, learner.method.frozen
         self.inputs = Permuted(inputs, self.setup.tasks, self.setup.order) if experiment.benchmark.permuted else inputs
+        self._fed: Inputs = self.inputs
+        if isinstance(learner.method, Experts):
+            self._prepare(learner.method, experiment)
 
     def task(self, index: int) -> Task:
         curriculum, train = self.curriculum, self.curriculum.train
@@ -50,6 +58,13 @@ class Course:
             logits[answerable, :outputs] = (scores / self.net.temperature.cpu() if self.frozen else scores).numpy()
         return logits
 
+    def accuracy(self, task: int) -> float:
+        """On one task's scored examples, as the matrix's diagonal would have it."""
+        scored = self.curriculum.scored
+        run = Logits([], scored.labels, np.array(self.setup.class_tasks), scored.tasks)
+        competing = run.competing(self.setup.space, task, task) | (self.setup.space == "all")
+        return accuracy(self.logits(task), scored.labels[scored.tasks == task], competing)
+
     def watch(self, task: Task, stage: str, epoch: int) -> list[Epoch]:
         watched, seen = self.curriculum.watched, self.net.seen(task)
         watched = watched.where(watched.tasks <= task.index)
@@ -59,6 +74,16 @@ class Course:
         means = {name: np.bincount(watched.tasks, values) / np.bincount(watched.tasks) for name, values in each.items()}
         by_task = [{name: round(float(x[index]), 4) for name, x in means.items()} for index in range(task.index + 1)]
         return [Epoch(task=task.index, stage=stage, epoch=epoch, by_task=by_task, chance=chance(seen))]
+
+    def _prepare(self, method: Experts, experiment: Experiment) -> None:
+        method.examine = self.accuracy
+        method.meet(self.net, self.setup.classes if experiment.recipe[BenchmarkSpec].all_outputs else ())
+        if (start := method.cached_from(self.net)) is not None:
+            # What was made of a user's own images stays off the disk.
+            shared = experiment.benchmark.dataset != OWN_DATA and not experiment.benchmark.permuted
+            folder = cache_folder().with_name("prefixes") / self.setup.data if shared else None
+            self._fed = Prefixed(self.inputs, self.net, start, folder)
+            self.net.backbone.chunk = adapted(self.net).chunk(self.net.backbone)
 
     @cached_property
     def _scored(self) -> Examples:
@@ -73,7 +98,7 @@ class Course:
         return Examples(self.net.all_features(examples), examples.labels, encoded=True) if self.frozen else examples
 
     def _examples(self, portion: Portion) -> Examples:
-        return Examples.at(self.inputs, torch.from_numpy(portion.rows), torch.from_numpy(portion.labels))
+        return Examples.at(self._fed, torch.from_numpy(portion.rows), torch.from_numpy(portion.labels))
 
 
 def _places(chosen: np.ndarray) -> torch.Tensor:

@@ -45,6 +45,10 @@ def resolve(chosen: Values, benchmark: Benchmark, preset: Preset) -> Recipe:
     recipe = registry.resolve({key: usual[key] for key in usual if key in keys.fields} | given, [BenchmarkSpec])
     if method.frozen and recipe[BenchmarkSpec].all_outputs:
         raise PerdureError(f"benchmark.all_outputs needs a head that is trained, and {name} solves for its head.")
+    if recipe[BenchmarkSpec].label_space == "all" and not recipe[BenchmarkSpec].all_outputs:
+        raise PerdureError(
+            "benchmark.label_space=all needs benchmark.all_outputs=true. Or set the label space to seen."
+        )
     return recipe
 
 

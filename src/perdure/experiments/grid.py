@@ -4,6 +4,7 @@ import gc
 import shutil
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -18,6 +19,7 @@ from perdure.experiments.run import conduct
 from perdure.files import atomic
 from perdure.scenarios.pool import Pool
 from perdure.store.runs import GRID, MODEL, GridRecord, find_runs, write_record
+from perdure.store.store import Store
 
 FIRST_TASKS = "first-tasks"
 SECONDS_BETWEEN_LOOKS = 2.0
@@ -49,6 +51,7 @@ def conduct_all(cells: list[Cell], out: Path, pools: Callable[[str], Pool], devi
         allocator.release_freed_memory()
         try:
             conduct(prepared(runs[name]), out / name, device, shared=out / FIRST_TASKS)
+            _share_backbone(out, name)
         except folders.BusyError:
             busy.add(name)
             waiting.append(name)
@@ -60,6 +63,17 @@ def conduct_all(cells: list[Cell], out: Path, pools: Callable[[str], Pool], devi
         lines = "\n".join(failures)
         raise PerdureError(f"{len(failures):,} of {len(runs):,} runs failed:\n{lines}\n`audit` reads the others.")
     shutil.rmtree(out / FIRST_TASKS, ignore_errors=True)
+
+
+def _share_backbone(out: Path, name: str) -> None:
+    """Runs that leave the backbone as it was hold one file of it between them. A stored file never changes."""
+    stored = Store(out / name / MODEL).version().files.backbone
+    ours, link = out / name / MODEL / stored, out / name / atomic.UNFINISHED.replace("*", "link")
+    with suppress(OSError):  # not every file system has hard links
+        if (first := min(out.glob(f"*/*/{MODEL}/{stored}"), key=lambda path: path.stat().st_mtime_ns)) != ours:
+            link.hardlink_to(first)
+            link.replace(ours)
+            link.unlink(missing_ok=True)
 
 
 def _checked(

@@ -51,12 +51,16 @@ def fisher(
     batch_size: int,
     heads: Tensor | None = None,
     dropout: bool = False,
+    only: Sequence[nn.Parameter] = (),
 ) -> Tensor:
-    """The mean squared gradient of the log-likelihood, as one vector over `net.parameters()`. `heads` is the task's."""
-    weights = [weight for weight in net.parameters() if weight.requires_grad]
-    totals = {weight: torch.zeros_like(weight) for weight in net.parameters()}
+    """The mean squared gradient of the log-likelihood, as one vector over `only`, or else over `net.parameters()`.
+
+    `heads` is the task's.
+    """
+    totals = {weight: torch.zeros_like(weight) for weight in only or net.parameters()}
+    weights = [weight for weight in totals if weight.requires_grad]
     whole = estimator.startswith("batch")
-    by_layer = not whole and net.backbone.plain_layers and type(net.head) is Linear
+    by_layer = not (whole or only) and net.backbone.plain_layers and type(net.head) is Linear
     with (
         net.measuring(dropout),
         torch.enable_grad(),

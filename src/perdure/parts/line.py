@@ -7,7 +7,7 @@ from perdure.core.method import Method
 from perdure.core.net import Net
 from perdure.core.state import assign, floats
 from perdure.core.task import Examples, Task
-from perdure.ops.merging import Weights, between
+from perdure.ops.merging import Weights, between, nearest_share
 
 POINTS = [step / 10 for step in range(11)]
 MEASURED = 256
@@ -41,9 +41,7 @@ def merge(method: Method, net: Net, task: Task, stable: Weights, share: float | 
 
 def _mean(shares: Weights, stable: Weights, plastic: Weights) -> float:
     """The point of the line that lies nearest to a merge with a share for each weight."""
-    moved = {name: (plastic[name] - start).double().square() for name, start in between(stable, plastic, 0.0).items()}
-    total = sum(float(each.sum()) for each in moved.values())
-    return sum(float((each * shares[name]).sum()) for name, each in moved.items()) / total if total else 0.0
+    return nearest_share(shares, {name: plastic[name] - x for name, x in between(stable, plastic, 0.0).items()})
 
 
 def _old_examples(net: Net, task: Task, everything: Examples) -> list[Examples]:

@@ -8,7 +8,7 @@ import numpy as np
 from perdure.auditing.runs import Scenario
 from perdure.errors import PerdureError, listing
 from perdure.scenarios.pool import Pool
-from perdure.scenarios.spec import Benchmark, BenchmarkSpec
+from perdure.scenarios.spec import CMM_CLASSES, CMM_ORDER, Benchmark, BenchmarkSpec
 
 VALIDATION_ONE_IN, HELD_OUT_ONE_IN = 10, 3
 
@@ -77,6 +77,8 @@ def _groups(pool: Pool, benchmark: Benchmark, order: int) -> list[list[int]]:
     """The pool's classes in each task."""
 
     def arranged(count: int) -> np.ndarray:
+        if (benchmark.dataset, count, order) == ("cifar100", 100, CMM_ORDER):
+            return np.array(CMM_CLASSES.split(), int)
         # The legacy generator, because it is the one that makes 1993 the order of published results.
         return np.random.RandomState(order).permutation(count) if order else np.arange(count)
 

@@ -13,6 +13,14 @@ from perdure.settings.spec import Section
 OWN_DATA = "data"
 MOST_TASKS = 1000
 PYCIL_ORDER = 1993
+CMM_ORDER = 2509
+"""On CIFAR-100, this number stands for the order in the code of arXiv 2509.23592, which no seed gives."""
+CMM_CLASSES = """
+    70 89 11 13 63 53 86 57 41 43  14 98 52 73 95 96 33 16 39 74  25 88 35 28 79 82 72 4 30 17
+    59 97 36 38 29 55 83 7 22 48  19 47 2 44 67 71 34 84 6 46  61 8 80 10 49 15 68 9 99 40
+    27 45 51 37 21 64 92 24 60 31  5 91 93 90 65 66 77 20 58 62  23 76 75 42 0 26 87 50 3 56
+    81 1 94 69 18 78 54 12 85 32
+"""
 _NAME = re.compile(r"(?P<permuted>permuted-)?(?P<set>.+?)(?:-b(?P<first>\d{1,9}))?-(?P<steps>\d{1,9})")
 
 
@@ -23,7 +31,7 @@ class BenchmarkSpec(Section):
         ge=0,
         lt=2**32,
         description="0 is the data set's own class order, and any other number seeds a shuffle; unset, 1993 where a "
-        "larger task comes first, and otherwise 0.",
+        "larger task comes first, and otherwise 0. On CIFAR-100, 2509 is the order of cmm's authors.",
     )
     score_on: Literal["test", "validation"] = Field(
         default="test", description="validation takes a tenth of the training examples. Choose settings on it."
@@ -37,6 +45,9 @@ class BenchmarkSpec(Section):
     )
     watched: int = Field(default=10, ge=0, description="Examples of a class that are scored after every epoch.")
     all_outputs: bool = Field(default=False, description="Give the head an output for every class from the start.")
+    label_space: Literal["seen", "all"] = Field(
+        default="seen", description="The classes that compete in the headline figures, when no task id is given."
+    )
 
 
 @dataclass(frozen=True)
