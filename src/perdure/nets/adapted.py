@@ -1,5 +1,7 @@
 """A head that holds how far the backbone's weights have moved. The backbone itself stays as it was pretrained."""
 
+import math
+import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -16,7 +18,7 @@ from perdure.nets.vision import Vit
 
 Network = Callable[[dict[str, Tensor], Tensor], Tensor]
 """From some weights and a batch of inputs to features."""
-IMAGES_AT_ONCE = 64
+IMAGES_AT_ONCE = 32
 """In one block. The more blocks are trained, the fewer."""
 
 
@@ -46,8 +48,10 @@ class Adapted(Head):
         return self.scale * F.normalize(features) @ self.rows.T
 
     def start(self, backbone: nn.Module) -> int | None:
-        """The first block that is trained. None if the whole backbone is."""
-        return max(len(backbone.blocks) - self.blocks, 0) if self.blocks and isinstance(backbone, Vit) else None
+        """Where training starts, as `Vit.tokens` takes it. None if the whole backbone is trained."""
+        if self.blocks is None or not isinstance(backbone, Vit):
+            return None
+        return max(len(backbone.blocks) - self.blocks, 0)
 
     def origin(self, backbone: Any) -> dict[str, Tensor]:
         """The pretrained values of the weights that are trained."""
@@ -66,7 +70,7 @@ class Adapted(Head):
 
     def chunk(self, backbone: Any) -> int:
         """How many inputs to take at a time, once they are past the frozen blocks."""
-        return backbone.chunk if self.start(backbone) is None else max(IMAGES_AT_ONCE // (self.blocks or 1), 1)
+        return backbone.chunk if self.start(backbone) is None else math.ceil(IMAGES_AT_ONCE / (self.blocks or 1 / 8))
 
     @contextmanager
     def training_only(self, names: Collection[str]) -> Iterator[None]:
@@ -122,7 +126,8 @@ class _Linearized(torch.autograd.Function):
         ctx.problem, tangent, features = (network, origin, trained, chunks), _views(origin, moves.detach()), []
         try:
             # The fused attention kernels have no forward-mode derivative.
-            with sdpa_kernel(SDPBackend.MATH):
+            with sdpa_kernel(SDPBackend.MATH), warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "`torch.jit.script`")  # which torch's first jvp calls by itself
                 for chunk in chunks:
                     plain, change = jvp(lambda weights, x=chunk: network(weights, x), (origin,), (tangent,))[:2]
                     features.append(plain.to(moves.dtype) + change)

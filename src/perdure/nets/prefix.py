@@ -33,7 +33,7 @@ class Prefixed:
         assert isinstance(net.backbone, Vit)
         self.images, self.vit, self.start, self.home = images, net.backbone, start, folder
         self.device, self.dtype = net.device, fast_dtype(net.device, net.precision)
-        self.shape = (len(self.vit.prefix) + len(self.vit.positions), self.vit.prefix.shape[1])
+        self.shape = self.vit.token_shape(start)
         self._memory: dict[int, Tensor] = {}
 
     def __len__(self) -> int:

@@ -50,10 +50,10 @@ class Block(nn.Module):
         mixed = self._attend(self.qkv(self.norm1(x) if self.spec.norm_first else x), runs, first_only)
         if first_only:
             x = torch.cat([run[:, 0] for run in sequences(x, runs)])
-        return self._finish(x, mixed)
+        return self.feed_forward(_add(x, self.proj(mixed), self.scale1))
 
-    def folded(self, tokens: Tensor) -> Tensor:
-        """(sequences, length, width) to each first token's (sequences, width), for a block whose norms come first.
+    def folded_attention(self, tokens: Tensor) -> Tensor:
+        """(sequences, length, width) to each first token after the attention, in a block whose norms come first.
 
         With one query, the key weights can be applied to it and the value weights after the mixing, instead of both to
         every token. The norm's scale and shift go the same way. In ViT-B/16 that is a thirtieth of the products.
@@ -67,10 +67,10 @@ class Block(nn.Module):
         shares = (sought * (scale * query.shape[-1] ** -0.5) @ standard.mT).softmax(-1)
         found = (shares @ standard * scale + shift).transpose(0, 1)
         mixed = (found @ values.unflatten(0, (heads, -1)).mT).transpose(0, 1).flatten(1)
-        return self._finish(tokens[:, 0], mixed + biases[2])
+        return _add(tokens[:, 0], self.proj(mixed + biases[2]), self.scale1)
 
-    def _finish(self, x: Tensor, mixed: Tensor) -> Tensor:
-        x = _add(x, self.proj(mixed), self.scale1)
+    def feed_forward(self, x: Tensor) -> Tensor:
+        """The block's second half."""
         if self.spec.norm_first:
             return _add(x, self._feed(self.norm2(x)), self.scale2)
         x = self.norm1(x)

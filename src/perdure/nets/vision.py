@@ -10,6 +10,7 @@ import torch
 from PIL import Image, ImageOps
 from pydantic import Field, PositiveInt, field_validator
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from perdure.core.net import Backbone
 from perdure.errors import PerdureError, listing
@@ -87,29 +88,50 @@ class Vit(ImageBackbone):
         self.norm = nn.LayerNorm(width, spec.block.eps)
 
     def tokens(self, images: Tensor, start: int) -> Tensor:
-        """The (batch, tokens, width) states that enter the block `start`."""
+        """The (batch, tokens, width) states that enter the block `start`.
+
+        At the depth itself, only the last block's feed-forward layers are still to come. All that they need is the
+        class token, followed with `patch_mean` by the patches' mean.
+        """
         grid = self.normalise(images).unfold(2, self.patch, self.patch).unfold(3, self.patch, self.patch)
         patches = grid.permute(0, 2, 3, 4, 5, 1).flatten(3).flatten(1, 2)
         x = torch.cat([self.prefix.expand(len(images), -1, -1), self.embed(patches) + self.positions], dim=1)
-        return self._through(self.norm_in(x), 0, start)
+        x = self._through(self.norm_in(x), 0, min(start, len(self.blocks) - 1))
+        return self.attended(x) if start == len(self.blocks) else x
+
+    def token_shape(self, start: int) -> tuple[int, int]:
+        whole = len(self.prefix) + len(self.positions)
+        return 1 + self.patch_mean if start == len(self.blocks) else whole, self.prefix.shape[1]
+
+    def attended(self, x: Tensor) -> Tensor:
+        """From the tokens that enter the last block to those at the depth."""
+        found = [cast(Block, self.blocks[-1]).folded_attention(x)]
+        if self.patch_mean:
+            found.append(F.layer_norm(x[:, len(self.prefix) :], x.shape[2:], eps=self.norm.eps).mean(1))
+        return torch.stack(found, 1)
 
     def forward(self, inputs: Tensor, start: int | None = None) -> Tensor:
         """Images, or with `start` their `tokens` there."""
-        *early, last = cast(list[Any], self.blocks)
+        *early, last = cast(list[Block], self.blocks)
+        if start == len(self.blocks):
+            return self._finish(inputs)
         x = self.tokens(inputs, len(early)) if start is None else self._through(inputs, start, len(early))
         # Folding never calls the layer qkv, so it would leave nothing for a hook there to see.
-        if start is None or last.qkv._forward_pre_hooks:
-            token = self.norm(last(x.flatten(0, 1), [x.shape[:2]], first_only=True))
-        else:
-            token = self.norm(last.folded(x))
-        if not self.patch_mean:
-            return token
-        return torch.cat([token, self.norm(x)[:, len(self.prefix) :].mean(1)], dim=1)
+        if start is not None and not last.qkv._forward_pre_hooks:
+            return self._finish(self.attended(x))
+        token = self.norm(last(x.flatten(0, 1), [x.shape[:2]], first_only=True))
+        return torch.cat([token, self.norm(x)[:, len(self.prefix) :].mean(1)], dim=1) if self.patch_mean else token
 
     def weights_from(self, start: int) -> list[str]:
-        """The names of the weights that act on the tokens that enter the block `start`."""
-        later = ("norm.", "project.", *(f"blocks.{place}." for place in range(start, len(self.blocks))))
+        """The names of the weights that act on the tokens at `start`."""
+        depth = len(self.blocks)
+        second_half = (f"blocks.{depth - 1}.{layer}" for layer in ("fc", "norm2", "scale2"))
+        later = ("norm.", "project.", *second_half, *(f"blocks.{place}." for place in range(start, depth)))
         return [name for name, _ in self.named_parameters() if name.startswith(later)]
+
+    def _finish(self, attended: Tensor) -> Tensor:
+        token = self.norm(cast(Block, self.blocks[-1]).feed_forward(attended[:, 0]))
+        return torch.cat([token, attended[:, 1] * self.norm.weight + self.norm.bias], 1) if self.patch_mean else token
 
     def _through(self, tokens: Tensor, start: int, end: int) -> Tensor:
         x = tokens.flatten(0, 1)

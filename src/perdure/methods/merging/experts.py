@@ -38,8 +38,9 @@ class ExpertSpec(Section):
     )
     blocks: int | None = Field(
         default=1,
-        ge=1,
-        description="Train the last so many blocks of a ViT; unset, all its weights. Other backbones train whole.",
+        ge=0,
+        description="Train the last so many blocks of a ViT, and what follows them. 0 trains the last one's "
+        "feed-forward half; unset, all the weights. Other backbones train whole.",
         json_schema_extra=FIXED,
     )
     rows: Literal["auto", "names", "means"] = Field(
