@@ -12,12 +12,14 @@ if TYPE_CHECKING:
     from perdure.api.experiments import grid, run
     from perdure.api.history import classes, log, rollback
     from perdure.api.learning import learn
+    from perdure.api.merging import add_classes, merge
     from perdure.api.reporting import report
     from perdure.api.serving import Model, evaluate, load, predict
 
 __all__ = [
     "Model",
     "PerdureError",
+    "add_classes",
     "audit",
     "backbones",
     "classes",
@@ -29,6 +31,7 @@ __all__ = [
     "learn",
     "load",
     "log",
+    "merge",
     "predict",
     "recipes",
     "register",
@@ -43,6 +46,7 @@ _HOMES = {
     "experiments": ("grid", "run"),
     "history": ("classes", "log", "rollback"),
     "learning": ("learn",),
+    "merging": ("add_classes", "merge"),
     "reporting": ("report",),
     "serving": ("Model", "evaluate", "load", "predict"),
 }

@@ -1,8 +1,5 @@
 """What a merging method tells of each task's expert, and each task's share in the weights that result."""
 
-from collections.abc import Sequence
-from math import prod
-
 from perdure.settings.spec import Spec
 
 
@@ -23,6 +20,10 @@ class Coefficients(Spec):
     kept: float
     """The same mean, weighted by the square of how far each weight is from the previous model's."""
     layers: list[Layer]
+    nominal_shares: list[float]
+    """Of each expert so far in the merged weights, were all their importances equal. They sum to 1."""
+    effective_shares: list[float]
+    """The same with the importances that they had, as a mean over the weights like `effective`."""
 
 
 class Expert(Spec):
@@ -32,8 +33,3 @@ class Expert(Spec):
     accuracy: float | None = None
     """On its own task's scored examples, in the run's label space. Only an experiment has them."""
     coefficients: Coefficients | None = None
-
-
-def shares(coefficients: Sequence[float]) -> list[float]:
-    """Each expert's share in the last model, after running merges at these coefficients. The first is 1."""
-    return [own * prod(1 - later for later in coefficients[task + 1 :]) for task, own in enumerate(coefficients)]

@@ -10,7 +10,7 @@ from typer import Argument, Option
 import perdure
 from perdure.api.arguments import as_path
 from perdure.auditing.runs import Preset, Scenario
-from perdure.cli import show, show_audits
+from perdure.cli import show, show_audits, show_merges
 from perdure.cli.text import answer, plain, table
 from perdure.errors import PerdureError
 
@@ -166,10 +166,41 @@ def rollback(
 
 
 @app.command()
-def classes(model: Model, as_json: Json = False) -> None:
+def classes(
+    model: Model,
+    add: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Add a class by its name alone, on CLIP. May be repeated.")
+    ] = None,
+    device: Device = None,
+    as_json: Json = False,
+) -> None:
     """List the class names, in output order."""
+    if add:
+        result = perdure.add_classes(model, add, device=device)
+        answer([json.dumps(result.model_dump(mode="json"))] if as_json else show_merges.merged(result))
+        return
     names = perdure.classes(model)
     answer([json.dumps({"classes": names})] if as_json else map(plain, names))
+
+
+@app.command()
+def merge(
+    out: Annotated[str, Argument(metavar="OUT", help="The new model's folder.")],
+    models: Annotated[list[str], Argument(metavar="MODEL MODEL...", help="Models with one recipe and backbone.")],
+    rule: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="average, fisher, regmean, magmax, task-arithmetic, ties or dare. By default, the recipe's own.",
+        ),
+    ] = None,
+    scale: Annotated[float | None, Option(metavar="X", help="The factor on the last four rules' result.")] = None,
+    device: Device = None,
+    as_json: Json = False,
+) -> None:
+    """Join models that were taught different classes."""
+    result = perdure.merge(out, *models, rule=rule, scale=scale, device=device)
+    answer([json.dumps(result.model_dump(mode="json"))] if as_json else show_merges.merged(result))
 
 
 @app.command()

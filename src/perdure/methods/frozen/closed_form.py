@@ -1,7 +1,7 @@
 """What the methods on a frozen backbone share: gather class moments, then solve for a head."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import product
 from typing import Any, ClassVar, NamedTuple
@@ -18,6 +18,7 @@ from perdure.nets.heads import Blend
 from perdure.ops import moments
 from perdure.ops.calibration import Calibration, calibrate
 from perdure.ops.moments import Moments, Scatter
+from perdure.ops.pooling import pooled
 from perdure.settings.recipe import Recipe
 
 STEP = 5.0
@@ -142,6 +143,14 @@ class ClosedForm(Method):
             self._add(net, probe)
             self._solve_as_chosen(net)
         self._moments = {}
+
+    def join(self, net: Net, parts: Sequence[tuple[ClosedForm, Net, Tensor, int]], held_out: Examples) -> None:
+        """Solve for the net from other models' moments. Each comes with its classes' places and a sign, as `pooled`."""
+        for name, estimator in self._estimators.items():
+            each = [(x._estimators[name].recall(_option(own, name), own), at, sign) for x, own, at, sign in parts]
+            self._moments[name] = pooled(each, len(net.classes), estimator.kind)
+            estimator.remember(self._moments[name])
+        self.solve(net, Task(0, (), held_out.take(torch.arange(0)), held_out))
 
     def _learn(self, net: Net, examples: Examples) -> None:
         self._add(net, examples)

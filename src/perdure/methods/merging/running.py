@@ -45,11 +45,14 @@ class RunningMerge(Experts):
     sections = (*Experts.sections, ImportanceSpec, FisherSpec)
     importance: Tensor
     """G."""
+    expert_shares: Tensor
+    """(2, tasks): each expert's share in the weights, nominal and effective."""
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__(recipe)
         self.moment = SecondMoment()
         self.register_buffer("importance", torch.zeros(0))
+        self.register_buffer("expert_shares", torch.zeros(2, 0, dtype=torch.float64))
 
     @classmethod
     def check(cls, recipe: Recipe) -> None:
@@ -71,10 +74,22 @@ class RunningMerge(Experts):
         kept = nearest_share(shares, {name: expert[name] - previous[name] for name in expert})
         self.serve(net, between(previous, expert, shares))
         self.importance = joined(between(old, new, share))
-        return _coefficients(share, kept, shares, old, new)
+        effective, layers = _effective(share, shares, old, new)
+        now = self.expert_shares.new_tensor([[share], [effective]])
+        self.expert_shares = torch.cat([self.expert_shares * (1 - now), now], 1)
+        nominal_shares, effective_shares = self.expert_shares.tolist()
+        return Coefficients(
+            nominal=share,
+            effective=effective,
+            kept=kept,
+            layers=layers,
+            nominal_shares=nominal_shares,
+            effective_shares=effective_shares,
+        )
 
     def adopt(self, net: Net, sources: Sequence[RunningMerge]) -> None:
         self.importance = torch.stack([source.importance for source in sources]).mean(0)
+        self.expert_shares = torch.cat([source.expert_shares for source in sources], 1) / len(sources)
 
     def _importance(self, net: Net, task: Task) -> Weights:
         spec = self.recipe[ImportanceSpec]
@@ -86,7 +101,8 @@ class RunningMerge(Experts):
         return found if spec.normalise == "none" else unit_mean(found, per_tensor=spec.normalise == "tensor")
 
 
-def _coefficients(share: float, kept: float, shares: Weights, old: Weights, new: Weights) -> Coefficients:
+def _effective(share: float, shares: Weights, old: Weights, new: Weights) -> tuple[float, list[Layer]]:
+    """The mean of the weights' shares under G' is a sum(F) / sum(G'): overall, and for each layer."""
     totals = {name: torch.stack([x[name].sum(dtype=torch.float64) for x in (old, new)]) for name in shares}
     layers = []
     for name, each in shares.items():
@@ -96,4 +112,4 @@ def _coefficients(share: float, kept: float, shares: Weights, old: Weights, new:
         effective = float(weighted_share(totals[name][0], totals[name][1], share))
         layers.append(Layer(name=name, effective=effective, quantiles=(low, median, high)))
     before, added = torch.stack([*totals.values()]).sum(0)
-    return Coefficients(nominal=share, effective=float(weighted_share(before, added, share)), kept=kept, layers=layers)
+    return float(weighted_share(before, added, share)), layers

@@ -1,13 +1,13 @@
 """The tables on the variants that share one protocol."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean, stdev
 
 from perdure.auditing.distribution import METRICS
 from perdure.auditing.runs import Audit
 from perdure.auditing.study import COMPARED, FIGURES, Average, Comparison, Difference, Study, Variant
-from perdure.reports.experiments import series
+from perdure.reports.experiments import experts, series
 from perdure.reports.experiments.tables import (
     COST_UNITS,
     DIVISOR,
@@ -57,11 +57,16 @@ def grid_tables(protocol: Protocol) -> dict[str, Table]:
         "variants": _averages("Variants, in percent", protocol, MAIN, f"{AVERAGED} {DIVISOR}"),
         "comparisons": _comparisons(protocol),
         "pairs": _pairs(protocol),
+        "experts": experts.by_variant(protocol.runs),
+        "budgets": experts.by_budget(protocol.runs),
         "spaces": _label_spaces(protocol),
         "further": _averages("Further figures, in percent", protocol, FIGURES[len(MAIN) :], AVERAGED),
         "cost": _cost(protocol),
         "collapse": _collapse(protocol),
     }
+    for place, (name, runs) in enumerate(protocol.runs.items(), 1):
+        for key, each in (("experts", experts.by_task(runs)), ("expert-layers", experts.by_layer(runs))):
+            found[f"{key}-{place}"] = each and replace(each, title=f"{each.title}: {name}")
     return {name: each for name, each in found.items() if each}
 
 

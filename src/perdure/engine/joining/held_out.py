@@ -1,0 +1,122 @@
+"""The probes of several models as one, and a version that is calibrated and measured on it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from perdure.auditing.evidence import Evidence
+from perdure.auditing.gate import judge
+from perdure.auditing.merged import Merged, Origin
+from perdure.core.task import Examples
+from perdure.data.probe import Probe
+from perdure.data.spool import Spool
+from perdure.engine.joining.members import Member
+from perdure.engine.learner import Learner, libraries
+from perdure.ops.calibration import calibrate
+from perdure.settings.spec import GateSpec, ProbeSpec
+from perdure.store.answers import dump_answers, read_baseline
+from perdure.store.marks import Marks
+from perdure.store.records import Decision, Files, Version
+from perdure.store.writer import Writer
+
+
+@dataclass(frozen=True)
+class Past:
+    """What a version is said to have learned."""
+
+    parent: int | None
+    ledger: Marks
+    examples: np.ndarray
+    """By class, with its ancestors'."""
+    tasks: tuple[tuple[int, ...], ...]
+
+
+class HeldOut:
+    """The examples that every one of the models either held out or never met."""
+
+    def __init__(self, members: Sequence[Member], learner: Learner, spool: Spool) -> None:
+        self.members, self.learner, self.spool = members, learner, spool
+        classes, settings = learner.net.classes, learner.method.recipe[ProbeSpec]
+        probes = [Probe.load(each.store, each.version.files) for each in members]
+        pairs = list(zip(members, probes, strict=True))
+        marks = Marks.joined(Marks(x.marks.fingerprints, each.places(classes)[x.marks.classes]) for each, x in pairs)
+        trained = [np.setdiff1d(each.learned(classes).fingerprints, x.marks.fingerprints) for each, x in pairs]
+        chosen = np.sort(np.unique(marks.fingerprints, return_index=True)[1])
+        chosen = chosen[~np.isin(marks.fingerprints[chosen], np.concatenate(trained))]
+        self.marks, labels = marks[chosen], torch.from_numpy(marks.classes[chosen])
+        self.rows = np.empty(0, np.int64)
+        if settings.keep == "inputs":
+            self.rows = np.concatenate([probe.spool(each.store, spool) for each, probe in pairs])[chosen]
+        if features := [probe.features for probe in probes if probe.features is not None]:
+            self.examples = Examples(torch.from_numpy(np.concatenate(features)[chosen]), labels, encoded=True)
+        else:
+            self.examples = Examples.at(spool, torch.from_numpy(self.rows), labels)
+        order = self.marks.classes.argsort(kind="stable")
+        rank = np.arange(len(order)) - np.searchsorted(self.marks.classes[order], self.marks.classes[order])
+        self.kept, self.spent = (
+            np.sort(order[room]) for room in (rank < settings.per_class, rank >= settings.per_class)
+        )
+
+    def commit(self, writer: Writer, past: Past, how: str) -> Merged:
+        """No gate stands in the way, since no batch is to blame. The figures say what each model's classes lost."""
+        net, method, labels = self.learner.net, self.learner.method, self.marks.classes
+        scores = net.scores(self.examples)
+        if len(scores):
+            net.temperature.fill_(calibrate(scores, self.examples.labels).temperature)
+            net.tuned_on.fill_(len(scores))
+        method.absorb(net, *(self.examples.take(torch.from_numpy(rows)) for rows in (self.kept, self.spent)))
+        none, taught = np.empty(0, np.int64), np.arange(len(net.classes)).repeat(past.examples)
+        former, temperature = np.full(len(taught), -1), float(net.temperature)
+        evidence = Evidence(
+            net.classes, labels, scores.numpy(), (), none, none, taught, former, temperature=temperature
+        )
+        known = len(writer.version(past.parent).classes) if past.parent else 0
+        decision = Decision(
+            new_classes=tuple(net.classes[known:]),
+            returning_classes=(),
+            examples=0 if past.parent else len(taught),
+            choices=(how, *method.choices),
+            verdict=judge(evidence, method.recipe[GateSpec]).model_copy(update={"findings": ()}),
+        )
+        version = Version(
+            number=max(writer.index.versions, default=0) + 1,
+            parent=past.parent,
+            classes=tuple(net.classes),
+            examples=tuple(past.examples.tolist()),
+            tasks=past.tasks,
+            recipe=method.recipe.values(),
+            backbone=self.learner.backbone,
+            libraries=libraries(),
+            forced=False,
+            files=self._files(writer, past.ledger, dump_answers(self.marks.fingerprints, evidence.answers, ())),
+        )
+        origins = [self._origin(member, evidence.predictions == labels) for member in self.members]
+        writer.accept(version, decision)
+        return Merged(version=version.number, classes=net.classes, how=how, origins=origins)
+
+    def _files(self, writer: Writer, ledger: Marks, answers: bytes) -> Files:
+        marks, kept = self.marks[self.kept], torch.from_numpy(self.kept)
+        probe = Probe(marks, self.examples.inputs[kept].numpy() if self.examples.encoded else None)
+        rows = dict(zip(self.marks.fingerprints.tolist(), self.rows.tolist(), strict=False))
+        return Files(
+            **self.learner.save(writer, None),
+            ledger=writer.put(ledger.dump()),
+            answers=writer.put(answers),
+            probe=probe.save(writer),
+            probe_inputs=Probe().renewed_files(writer, marks, self.spool, rows) if rows else {},
+        )
+
+    def _origin(self, member: Member, right: np.ndarray) -> Origin:
+        answers = read_baseline(member.store, member.version, self.marks.fingerprints).predictions
+        met = answers >= 0
+        was_right = member.places(self.learner.net.classes)[answers[met]] == self.marks.classes[met]
+        return Origin(
+            model=str(member.store.path),
+            version=member.version.number,
+            classes=len(member.version.classes),
+            n=int(met.sum()),
+            before=was_right.mean() if met.any() else None,
+            after=right[met].mean() if met.any() else None,
+        )

@@ -1,0 +1,92 @@
+"""The models that are joined, and the check that they can be."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import nn
+
+from perdure.data.labels import check_case
+from perdure.engine.learner import Learner
+from perdure.errors import PerdureError
+from perdure.methods import registry
+from perdure.methods.merging.experts import Experts
+from perdure.settings.recipe import flattened
+from perdure.store.marks import Marks
+from perdure.store.records import Version
+from perdure.store.store import Store
+
+MOST_DIFFERENCES = 5
+WORDS = {"pixels": "preprocessing", "tokens": "preprocessing", "size": "input size"}
+
+
+@dataclass(frozen=True)
+class Member:
+    """One version of a stored model."""
+
+    store: Store
+    version: Version
+
+    def open(self, module: nn.Module | None, device: torch.device) -> Learner:
+        learner = Learner.open(self.store, self.version, registry.resolve(self.version.recipe), module, device)
+        learner.recall(self.store, self.version)
+        return learner
+
+    def places(self, classes: Sequence[str]) -> np.ndarray:
+        """Of its classes, among those."""
+        positions = {name: place for place, name in enumerate(classes)}
+        return np.array([positions[name] for name in self.version.classes], np.int64)
+
+    def lineage(self) -> list[Version]:
+        return list(self.store.lineage(self.version.number))
+
+    def learned(self, classes: Sequence[str]) -> Marks:
+        marks = Marks.joined(Marks.load(self.store.read(version.files.ledger)) for version in self.lineage())
+        return Marks(marks.fingerprints, self.places(classes)[marks.classes])
+
+    def shared_with(self, others: Sequence[Member]) -> Member | None:
+        """Its latest version that one of the others also comes from, as copies of one model do."""
+        theirs = [(version.files, version.classes) for other in others for version in other.lineage()]
+        return next((Member(self.store, x) for x in self.lineage() if (x.files, x.classes) in theirs), None)
+
+
+def all_classes(members: Sequence[Member]) -> tuple[str, ...]:
+    classes: tuple[str, ...] = ()
+    for member in members:
+        check_case(member.version.classes, classes)
+        classes = tuple(dict.fromkeys(classes + member.version.classes))
+    return classes
+
+
+def check_alike(first: Member, other: Member) -> None:
+    if found := _differences(first.version, other.version):
+        more = f"; and {len(found) - MOST_DIFFERENCES} more" if len(found) > MOST_DIFFERENCES else ""
+        raise PerdureError(
+            f"{first.store.path} and {other.store.path} cannot be merged, because they differ in "
+            f"{'; '.join(found[:MOST_DIFFERENCES])}{more}. Create both with one recipe, backbone and seed."
+        )
+
+
+def _differences(ours: Version, theirs: Version) -> list[str]:
+    def against(what: str, mine: object, other: object) -> list[str]:
+        return [f"{what} ({mine!r} against {other!r})"] if mine != other else []
+
+    def setting(key: str) -> list[str]:
+        return against(f"the setting {key}", ours.recipe.get(key), theirs.recipe.get(key))
+
+    recipe, same_weights = registry.resolve(ours.recipe), ours.files.backbone == theirs.files.backbone
+    # One backbone may have been named in two ways.
+    found = [] if same_weights else against("their backbones", ours.recipe["backbone"], theirs.recipe["backbone"])
+    mine, other = dict(flattened(ours.backbone)), dict(flattened(theirs.backbone))
+    for key in sorted(mine.keys() & other.keys(), key=lambda key: (key.partition(".")[0] not in WORDS, key)):
+        found += against(f"the {WORDS.get(key.partition('.')[0], "backbone's")} {key}", mine[key], other[key])
+    if found := found + setting("method"):
+        return found
+    fixed = [key for key in recipe.fields if recipe.is_fixed(key) and key not in ("backbone", "image_size")]
+    found, method = [each for key in fixed for each in setting(key)], registry.find(ours.recipe["method"])
+    if (method.frozen or issubclass(method, Experts)) and not same_weights:
+        found += ["the backbone's weights", *setting("seed")]
+    if "ridge.features" in recipe.fields:
+        found += against("the seed of the random features", ours.recipe["seed"], theirs.recipe["seed"])
+    return found
