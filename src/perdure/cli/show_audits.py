@@ -6,6 +6,7 @@ from itertools import groupby
 from perdure.auditing.matrix import Figures
 from perdure.auditing.runs import Audit
 from perdure.auditing.study import COMPARED, Average, Difference, Study, Variant, describe
+from perdure.cli import show_merges
 from perdure.cli.text import plain, table
 
 MOST_COLUMNS = 20
@@ -19,6 +20,7 @@ SHOWN = {
     "average_incremental_accuracy": "incremental",
     "intransigence": "IM",
     "accuracy_after_one_epoch": "AOA",
+    "untrained_accuracy": "zero-shot",
 }
 
 
@@ -38,6 +40,7 @@ def study(result: Study) -> Iterator[str]:
             ]
             yield from (*table([("", "pairs", *(SHOWN[name] for name in COMPARED)), *rows]), "")
     yield FOOTNOTE
+    yield from show_merges.of_study(result)
 
 
 def _variants(variants: list[Variant]) -> list[str]:
@@ -85,6 +88,7 @@ def audit(result: Audit) -> Iterator[str]:
     yield from _figures([(LABEL_SPACES[space], figures) for space, figures in spaces] or [(str(result.path), result)])
     yield from ("", FOOTNOTE)
     more = {"Forward transfer": result.forward_transfer, "Accuracy after one epoch": result.accuracy_after_one_epoch}
+    more["Zero-shot accuracy"] = result.untrained_accuracy
     yield from (f"{name}: {value:z.2%}." for name, value in more.items() if value is not None)
     if cost := result.cost:
         peak = f", held at most {cost.peak_bytes / 1e6:,.0f} MB" if cost.peak_bytes else ""
@@ -93,6 +97,7 @@ def audit(result: Audit) -> Iterator[str]:
         cells = [[f"{100 * cell:.1f}" if cell is not None else "" for cell in row] for row in result.matrix]
         yield "\nAccuracy in percent on each task:"
         yield from table([("after", *range(1, len(cells) + 1)), *((i, *row) for i, row in enumerate(cells, 1))])
+    yield from show_merges.of_run(result)
     if result.standings:
         yield "\nWhere the true class stands among those seen, with the chance level in brackets:"
         lines = [

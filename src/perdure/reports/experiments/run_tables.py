@@ -7,7 +7,7 @@ from perdure.auditing.logits import Standing
 from perdure.auditing.matrix import Figures
 from perdure.auditing.runs import Audit
 from perdure.auditing.study import FIGURES, describe
-from perdure.reports.experiments import drift, series
+from perdure.reports.experiments import drift, experts, series
 from perdure.reports.experiments.tables import (
     COST_UNITS,
     DIVISOR,
@@ -34,6 +34,8 @@ def run_tables(run: Audit) -> dict[str, Table]:
         "slipping": _slipping(run),
         "merges": _merges(run),
         "spaces": _spaces(run),
+        "experts": experts.by_task([run]),
+        "expert-layers": experts.by_layer([run]),
         "drift": drift.by_task(run),
         "layers": drift.by_layer(run),
         "cost": _cost(run),
