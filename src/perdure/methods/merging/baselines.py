@@ -119,6 +119,7 @@ class Ties(Experts):
         self.serve(net, merging.ties(vectors, self.recipe[MergeSpec].scale, keep=1))
 
     def adopt(self, net: Net, sources: Sequence[Ties]) -> None:
+        self.experts.clear()
         for source in sources:
             for flat in source.experts.tensors().values():
                 self._keep(flat)
