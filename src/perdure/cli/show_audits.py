@@ -7,6 +7,7 @@ from perdure.auditing.doubt import Doubt
 from perdure.auditing.matrix import Figures
 from perdure.auditing.runs import Audit
 from perdure.auditing.study import COMPARED, Average, Difference, Study, Variant, describe
+from perdure.cli import show_merges
 from perdure.cli.text import plain, table
 
 MOST_COLUMNS = 20
@@ -20,6 +21,7 @@ SHOWN = {
     "average_incremental_accuracy": "incremental",
     "intransigence": "IM",
     "accuracy_after_one_epoch": "AOA",
+    "untrained_accuracy": "zero-shot",
 }
 
 
@@ -39,6 +41,7 @@ def study(result: Study) -> Iterator[str]:
             ]
             yield from (*table([("", "pairs", *(SHOWN[name] for name in COMPARED)), *rows]), "")
     yield FOOTNOTE
+    yield from show_merges.of_study(result)
 
 
 def _variants(variants: list[Variant]) -> list[str]:
@@ -95,6 +98,7 @@ def audit(result: Audit) -> Iterator[str]:
     yield from _figures([(LABEL_SPACES[space], figures) for space, figures in spaces] or [(str(result.path), result)])
     yield from ("", FOOTNOTE)
     more = {"Forward transfer": result.forward_transfer, "Accuracy after one epoch": result.accuracy_after_one_epoch}
+    more["Zero-shot accuracy"] = result.untrained_accuracy
     yield from (f"{name}: {value:z.2%}." for name, value in more.items() if value is not None)
     if cost := result.cost:
         peak = f", held at most {cost.peak_bytes / 1e6:,.0f} MB" if cost.peak_bytes else ""
@@ -104,6 +108,7 @@ def audit(result: Audit) -> Iterator[str]:
         yield "\nAccuracy in percent on each task:"
         yield from table([("after", *range(1, len(cells) + 1)), *((i, *row) for i, row in enumerate(cells, 1))])
         yield from _doubts([each.doubt for each in result.inside or () if each.doubt])
+    yield from show_merges.of_run(result)
     if result.standings:
         yield "\nWhere the true class stands among those seen, with the chance level in brackets:"
         lines = [

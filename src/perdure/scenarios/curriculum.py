@@ -8,7 +8,7 @@ import numpy as np
 from perdure.auditing.runs import Scenario
 from perdure.errors import PerdureError, listing
 from perdure.scenarios.pool import Pool
-from perdure.scenarios.spec import Benchmark, BenchmarkSpec
+from perdure.scenarios.spec import CMM_CLASSES, CMM_ORDER, Benchmark, BenchmarkSpec
 
 VALIDATION_ONE_IN, HELD_OUT_ONE_IN = 10, 3
 
@@ -77,6 +77,8 @@ def _groups(pool: Pool, benchmark: Benchmark, order: int) -> list[list[int]]:
     """The pool's classes in each task."""
 
     def arranged(count: int) -> np.ndarray:
+        if (benchmark.dataset, count, order) == ("cifar100", 100, CMM_ORDER):
+            return np.array(CMM_CLASSES.split(), int)
         # The legacy generator, because it is the one that makes 1993 the order of published results.
         return np.random.RandomState(order).permutation(count) if order else np.arange(count)
 
@@ -100,7 +102,10 @@ def _divide(pool: Pool, label: int, spec: BenchmarkSpec, held_out: int) -> tuple
     chance = np.random.RandomState(label)
     train, scored = (chance.permutation(rows[pool.labels[rows] == label]) for rows in (pool.train, pool.test))
     if spec.score_on == "validation":
-        scored, train = np.split(train, [max(len(train) // VALIDATION_ONE_IN, int(len(train) > 1))])
+        count = max(len(train) // VALIDATION_ONE_IN, int(len(train) > 1))
+        # They follow a limited training share, which is then the one that a run scored on the test split gets.
+        start = min(spec.train_per_class or 0, len(train) - count)
+        scored, train = train[start : start + count], np.delete(train, slice(start, start + count))
     train, scored = train[: spec.train_per_class], scored[: spec.test_per_class]
     held, train = np.split(train, [min(held_out, len(train) // HELD_OUT_ONE_IN)])
     return train, held, scored, scored[: spec.watched]
