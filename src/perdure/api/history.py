@@ -1,10 +1,11 @@
-"""log, rollback and classes: the verbs that read or move a model's history. None imports torch."""
+"""log, rollback, prune and classes: the verbs that read or move a model's history. None imports torch."""
 
 import os
 
-from perdure.api.arguments import as_count, as_model
+from perdure.api.arguments import as_count, as_model, check_flags
 from perdure.api.results import Log, LoggedEvent, LoggedVersion
 from perdure.errors import PerdureError
+from perdure.store import pruning
 from perdure.store.store import Store
 from perdure.store.writer import changing
 
@@ -42,14 +43,23 @@ def rollback(model: str | os.PathLike[str], version: int | None = None) -> int:
     with changing(as_model(model)) as writer:
         if version is None and (version := writer.version().parent) is None:
             raise PerdureError(f"{model} is at its first version, so there is nothing to roll back to.")
-        target = writer.version(version)
+        target = writer.whole(version)
         if target.number != writer.index.current:
             # A rollback must not swap a version that works for one that is damaged.
-            files = target.files
-            for name in (files.backbone, files.head, files.method, files.ledger, files.answers):
-                writer.read(name)
+            writer.check(target)
             writer.move_to(target.number)
         return target.number
+
+
+def prune(model: str | os.PathLike[str], *, keep: int = 2, probe: bool = False) -> pruning.Pruned:
+    """Delete the weights and stored inputs of all but `keep` versions, for good. The current one is always kept.
+
+    With `probe`, the kept versions lose their probe too.
+    """
+    keep = as_count(keep, "--keep")
+    check_flags(probe=probe)
+    with changing(as_model(model)) as writer:
+        return pruning.prune(writer, keep, probe)
 
 
 def classes(model: str | os.PathLike[str]) -> list[str]:

@@ -4,14 +4,13 @@ import os
 from pathlib import Path
 
 from perdure.api.arguments import as_path
+from perdure.api.outputs import writable, write
 from perdure.errors import PerdureError
 from perdure.files import atomic
 from perdure.store import runs
-from perdure.store.store import INDEX, LOCK, Store
+from perdure.store.store import INDEX, Store
 
 TAKES = "Give the folder of a model, a run or a grid, or another tool's matrix or logits."
-RUN_PARTS = (runs.RUN, runs.TASKS, runs.MODEL, runs.CHECKPOINT, LOCK)
-MARKERS = {INDEX: "model", runs.RUN: "run", runs.GRID: "grid"}
 
 
 def report(path: str | os.PathLike[str], out: str | os.PathLike[str]) -> Path:
@@ -22,15 +21,10 @@ def report(path: str | os.PathLike[str], out: str | os.PathLike[str]) -> Path:
     source, place = as_path(path, "PATH"), as_path(out, "The report's path")
     with atomic.explained(f"read {source}"):
         members = _members(source)
-    with atomic.explained(f"write {place}", "Choose another place."):
-        target = Path(os.path.realpath(place))  # a link keeps pointing at the report
-        if harmed := _harmed(target, source, [*members, *place.absolute().parents, *target.parents]):
-            raise PerdureError(f"{place} would overwrite {harmed}. Choose another name for the report.")
-        if os.fspath(out).endswith(("/", os.sep)) or (place.exists() and not place.is_file()):
-            raise PerdureError(f"{out} is a folder or a device. Give the report a file name, such as report.html.")
+    writable(out, source, "the report", "report.html", members)
+    with atomic.explained(f"read {source}"):
         content = _on_model(source, place) if (source / INDEX).exists() else _on_runs(source, place)
-        atomic.make_folder(target.parent)
-        atomic.write(target, content.encode(errors="replace"))
+    write(place, content.encode(errors="replace"))
     return place
 
 
@@ -43,18 +37,6 @@ def _members(source: Path) -> list[Path]:
     if not (found := runs.find_runs(source)) and not (source / runs.GRID).exists():
         raise PerdureError(f"{source} is not a perdure model, and holds no run. {TAKES}")
     return [run.path for run in found]
-
-
-def _harmed(target: Path, source: Path, folders: list[Path]) -> str | None:
-    if target.exists() and source.is_file() and target.samefile(source):
-        return "the report's own input"
-    if (source / INDEX).exists() and Store(source).owns(target):
-        return "a part of the model"
-    parts = (folder / part for folder in folders if (folder / runs.RUN).is_file() for part in RUN_PARTS)
-    if any(target.is_relative_to(os.path.realpath(part)) for part in parts):
-        return "a part of a run"
-    # A page under such a name would make its folder look like a damaged model, run or grid.
-    return f"the file that marks a {MARKERS[target.name]}" if target.name in MARKERS else None
 
 
 def _on_model(model: Path, out: Path) -> str:

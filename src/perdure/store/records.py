@@ -78,6 +78,8 @@ class Index(Spec):
     format: int = FORMAT
     versions: dict[int, FileName] = Field(default_factory=dict)
     events: tuple[Event, ...] = ()
+    pruned: tuple[int, ...] = ()
+    """The versions whose weights, state and probe are gone. What later versions and the log read of them stays."""
 
     @property
     def current(self) -> int | None:

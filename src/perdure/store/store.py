@@ -3,15 +3,16 @@
 import hashlib
 import json
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from pydantic import ValidationError
 
-from perdure.errors import PerdureError
+from perdure.errors import PerdureError, listing
 from perdure.files.atomic import explained
 from perdure.settings.spec import Spec
-from perdure.store.records import FORMAT, Decision, Index, Version
+from perdure.store.records import FILE_NAME, FORMAT, Decision, Index, Version
 
 INDEX, OBJECTS, PROBE, INCOMING, LOCK = "perdure.json", "objects", "probe", "incoming", "writer.lock"
 
@@ -67,8 +68,34 @@ class Store:
         names = {event.decision for event in self.index.events} | set(self.index.versions.values())
         for number in self.index.versions:
             files = self.version(number).files
-            names |= {*files.model_dump(exclude={"probe_inputs"}).values(), *files.probe_inputs.values()}
+            names |= {files.ledger, files.answers, files.update}
+            if number not in self.index.pruned:
+                names |= {files.backbone, files.head, files.method, files.probe, *files.probe_inputs.values()}
         return {name for name in names if name}
+
+    def unneeded(self) -> list[Path]:
+        needed = self.needed()
+        return [path for name, path in self._stored().items() if name not in needed]
+
+    def size(self) -> int:
+        return sum(path.stat().st_size for path in self._stored().values())
+
+    def whole(self, number: int | None = None) -> Version:
+        """As `version`, for one whose weights are wanted."""
+        if number in self.index.pruned:
+            left = listing([str(each) for each in self.index.versions if each not in self.index.pruned])
+            raise PerdureError(f"Version {number} of {self.path} was pruned. The versions that are left are {left}.")
+        return self.version(number)
+
+    def check(self, version: Version) -> None:
+        """Raise unless all that serves and goes on from a version is intact, its probe aside."""
+        files = version.files
+        for name in (files.backbone, files.head, files.method, files.ledger, files.answers):
+            self.read(name)
+
+    def _stored(self) -> dict[str, Path]:
+        paths = (*self.path.glob(f"{OBJECTS}/*"), *self.path.glob(f"{PROBE}/*"))
+        return {name: path for path in paths if re.match(FILE_NAME, name := f"{path.parent.name}/{path.name}")}
 
     def _record[Record: Spec](self, name: str, kind: type[Record]) -> Record:
         try:
@@ -91,7 +118,7 @@ def read_index(model: Path) -> Index:
         if (found := json.loads(content)["format"]) > FORMAT:
             raise PerdureError(f"{model} has format {found}, and this perdure reads up to {FORMAT}. Upgrade perdure.")
         index = Index.model_validate_json(content)
-        if index.current not in index.versions:
+        if index.current not in index.versions or index.current in index.pruned:
             raise ValueError("no current version")
         if any((event.decision is None) != (event.action == "rolled back") for event in index.events):
             raise ValueError("an update with no decision")

@@ -2,9 +2,8 @@
 
 import hashlib
 import os
-import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import takewhile
 from pathlib import Path
@@ -14,8 +13,11 @@ from filelock import FileLock, Timeout
 from perdure.errors import PerdureError
 from perdure.files import atomic
 from perdure.settings.spec import Spec
-from perdure.store.records import FILE_NAME, Decision, Event, Index, Version
+from perdure.store.records import Decision, Event, Index, Version
 from perdure.store.store import INCOMING, INDEX, LOCK, OBJECTS, PROBE, Store, read_index
+
+SWEEP = "sweep"
+"""In `incoming/`: files that no version needs may be left, and the next writer deletes them."""
 
 
 class Writer(Store):
@@ -50,6 +52,15 @@ class Writer(Store):
     def move_to(self, number: int) -> None:
         self._commit(Event(action="rolled back", before=self.index.current, version=number), {})
 
+    def let_go(self, pruned: Sequence[int], rewritten: Sequence[Version]) -> None:
+        """Mark versions as pruned, replace others' records, and only then delete the files that nothing needs."""
+        self.needed()  # with a record unreadable, nobody could tell which those are
+        atomic.write(self.scratch / SWEEP, b"")
+        versions = self.index.versions | {version.number: self._put_record(version) for version in rewritten}
+        self._replace(self.index.model_copy(update={"versions": versions, "pruned": (*self.index.pruned, *pruned)}))
+        with suppress(OSError):
+            _sweep(self)
+
     def _holds(self, name: str) -> bool:
         """A damaged copy does not count, so that a new version never depends on one."""
         with suppress(PerdureError):
@@ -61,7 +72,10 @@ class Writer(Store):
         return self.put(record.model_dump_json().encode(), suffix="json")
 
     def _commit(self, event: Event, versions: dict[int, str]) -> None:
-        index = Index(versions=self.index.versions | versions, events=(*self.index.events, event))
+        changes = {"versions": self.index.versions | versions, "events": (*self.index.events, event)}
+        self._replace(self.index.model_copy(update=changes))
+
+    def _replace(self, index: Index) -> None:
         atomic.write(self.scratch / INDEX, index.model_dump_json(indent=1).encode())
         with suppress(OSError):  # there may be no probe, or it may be another user's
             (self.path / PROBE).chmod(0o700)  # a copy of the model may have lost the mode
@@ -152,11 +166,13 @@ def _drop_unfinished(model: Path) -> None:
     """Remove what a failed or killed writer left, so that no input stays in the probe without a version."""
     with suppress(OSError, PerdureError):
         # An index that is still waiting shows that a commit began to move files into place, and did not end.
-        if (model / INCOMING / INDEX).exists():
-            needed = Store(model).needed()
-            for path in (*model.glob(f"{OBJECTS}/*"), *model.glob(f"{PROBE}/*")):
-                name = path.relative_to(model).as_posix()
-                if name not in needed and re.match(FILE_NAME, name):
-                    path.unlink()
-            (model / PROBE).rmdir()  # only if it is empty
+        if any((model / INCOMING / name).exists() for name in (INDEX, SWEEP)):
+            _sweep(Store(model))
     shutil.rmtree(model / INCOMING, ignore_errors=True)
+
+
+def _sweep(store: Store) -> None:
+    for path in store.unneeded():
+        path.unlink()
+    with suppress(OSError):
+        (store.path / PROBE).rmdir()  # only if it is empty

@@ -1,0 +1,1 @@
+"""A version as files that need no model folder."""
