@@ -39,6 +39,7 @@ class Adapted(Head):
         """The task vector: the moves of all the trained weights, end to end."""
         self.register_buffer("rows", torch.zeros(0, width))
         self.register_buffer("scale", torch.ones(()))
+        self._names: list[str] = []
         self._only: Collection[str] | None = None
 
     def grow(self, classes: int) -> None:
@@ -55,9 +56,10 @@ class Adapted(Head):
 
     def origin(self, backbone: Any) -> dict[str, Tensor]:
         """The pretrained values of the weights that are trained."""
-        weights = {name: weight.detach() for name, weight in backbone.named_parameters() if weight.requires_grad}
-        start = self.start(backbone)
-        return weights if start is None else {name: weights[name] for name in backbone.weights_from(start)}
+        if not self._names:
+            start, free = self.start(backbone), (name for name, x in backbone.named_parameters() if x.requires_grad)
+            self._names = list(free) if start is None else backbone.weights_from(start)
+        return {name: backbone.get_parameter(name).detach() for name in self._names}
 
     def named(self, backbone: nn.Module, vector: Tensor) -> dict[str, Tensor]:
         """Views of a vector that is laid out as `moves` is."""
@@ -92,7 +94,9 @@ class Adapted(Head):
                 inputs = backbone.tokens(inputs, start)
 
         def network(weights: dict[str, Tensor], batch: Tensor) -> Tensor:
-            return functional_call(backbone, weights, (batch,) if start is None else (batch, start))
+            if start is None:
+                return functional_call(backbone, weights, (batch,))
+            return functional_call(backbone, weights, (batch, start), tie_weights=False)  # a ViT has none to look for
 
         trained = [name for name in origin if name in (self._only or origin)]
         if self.linearized:
