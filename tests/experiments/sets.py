@@ -18,6 +18,11 @@ QUICK = {
     "memory.size": 30,
     "proxy.tune_epochs": 2,
     "ridge.features": 64,
+    "bayes.hidden": 16,
+    "bayes.samples": 4,
+    "coreset.epochs": 1,
+    "generator.draws": 8,
+    "align.epochs": 2,
 }
 
 

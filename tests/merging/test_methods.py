@@ -70,7 +70,14 @@ def test_a_share_of_one_is_the_naive_anchor_and_of_zero_keeps_the_first_expert(c
 
 
 def test_an_expert_equals_a_plain_loop_on_the_weights_with_warm_up_clipping_and_decay(clip):
-    settings = {"linearized": False, "batch_size": 12, "epochs": 6, "warm_up": 3, "weight_decay": 0.5, "experts.clip": 0.1}
+    settings = {
+        "linearized": False,
+        "batch_size": 12,
+        "epochs": 6,
+        "warm_up": 3,
+        "weight_decay": 0.5,
+        "experts.clip": 0.1,
+    }
     run, plain = Taught(clip, tasks=1, **settings), learner(clip).net.backbone
     weights = [plain.get_parameter(name) for name in plain.weights_from(3)]
     optimiser, train = torch.optim.AdamW(weights, weight_decay=0.5), task(0).train

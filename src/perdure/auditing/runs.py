@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import ConfigDict, Field
 
+from perdure.auditing.doubt import Doubt
 from perdure.auditing.drift import Bounded, Drift
 from perdure.auditing.experts import Expert
 from perdure.auditing.logits import LabelSpace, Logits, Standing, accuracy, by_label_space, standings
@@ -87,6 +88,7 @@ class Inside(Spec):
     model_config = ConfigDict(frozen=False)
     spaces: list[Space] = Field(default_factory=list)
     merge: Merge | None = None
+    doubt: Doubt | None = None
     expert: Expert | None = None
     bound: Bounded | None = Field(default=None, exclude=True)
     """It reaches users as part of the task's drift."""

@@ -70,6 +70,8 @@ class Net(nn.Module):
     """Scores divided by this are calibrated logits."""
     tuned_on: Tensor
     """How many held-out examples set the temperature."""
+    familiar: Tensor
+    """What marks an input unknown. It is packed as bytes, so that no merge of weights takes it for one."""
 
     def __init__(
         self, backbone: Backbone, head: Head, classes: Sequence[str] = (), precision: Precision = "auto"
@@ -80,6 +82,7 @@ class Net(nn.Module):
         self.precision: Precision = precision if backbone.mixed_precision else "float32"
         self.register_buffer("temperature", torch.ones(()))
         self.register_buffer("tuned_on", torch.zeros((), dtype=torch.long))
+        self.register_buffer("familiar", torch.empty(0, dtype=torch.uint8))
 
     @property
     def device(self) -> torch.device:
@@ -167,12 +170,18 @@ class Net(nn.Module):
                 for chunk in block.split(self.backbone.chunk):
                     features[chunk - block[0]] = encode(examples.inputs[chunk])
                     advance(len(chunk))
+                if examples.listener:
+                    examples.listener(block, features)
                 yield features, examples.labels[block].to(self.device)
 
     def all_features(self, examples: Examples) -> Tensor:
         """(examples, width) features, on the CPU."""
         blocks = [features.cpu() for features, _ in self.encode(examples)]
         return torch.cat([torch.empty(0, self.backbone.width * len(self.head.views())), *blocks])
+
+    def encoded(self, examples: Examples) -> Examples:
+        """The examples as features, which hold until the backbone next changes."""
+        return examples if examples.encoded else Examples(self.all_features(examples), examples.labels, encoded=True)
 
     @torch.no_grad()
     def scores(self, examples: Examples) -> Tensor:
@@ -182,7 +191,8 @@ class Net(nn.Module):
             # Examples come sorted by class, and the statistics of one class would erase what marks it out.
             order = torch.randperm(len(examples), generator=torch.Generator().manual_seed(0))
             examples = examples.take(order)
-        blocks = [self.head(features).cpu() for features, _ in self.encode(examples)]
+        with self.measuring():
+            blocks = [self.head(features).cpu() for features, _ in self.encode(examples)]
         scores = torch.cat([torch.empty(0, len(self.classes)), *blocks])
         return scores if order is None else scores[order.argsort()]
 

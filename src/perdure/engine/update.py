@@ -22,7 +22,7 @@ from perdure.engine.gauge import MOST_EARLIER, Gauge, witnesses
 from perdure.engine.learner import Learner, libraries
 from perdure.engine.step import step
 from perdure.errors import listing
-from perdure.settings.spec import GateSpec, General, ProbeSpec
+from perdure.settings.spec import GateSpec, General, ProbeSpec, TrainSpec
 from perdure.store.answers import dump_answers, read_baseline
 from perdure.store.marks import UNKNOWN, Marks
 from perdure.store.records import Decision, Files, Version
@@ -89,6 +89,7 @@ class _Update:
             held.take(np.concatenate([held.kept, held.spent])),
         )
         task = Task(index, self.names, train, held.examples, known=len(self.known), validation=validation)
+        task = replace(task, given=torch.from_numpy(held.given))
         watched = witnesses(held.take(held.old) if len(held.old) >= FEWEST_WITNESSES else train)
         gauge = self._gauge(watched) if self.parent else None
         scores = step(self.method, self.net, task).numpy()
@@ -107,7 +108,7 @@ class _Update:
             batch_labels=self.batch.classes,
             batch_former=division.former,
             tabular=tabular,
-            frozen=self.method.frozen,
+            frozen=self.method.frozen and TrainSpec not in self.recipe,
             temperature=float(self.net.temperature),
             drift=gauge.finish(self.method, self.net, watched, first=False) if gauge else None,
         )

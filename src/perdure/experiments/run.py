@@ -84,6 +84,7 @@ class _Run:
             self.start = Position(task=index + 1, classes=tuple(self.net.classes))
             if index + 1 < setup.tasks:
                 self._save(self.start, {})
+        self.course.set_threshold()
         publish(self.folder.path / MODEL, self.learner, self.experiment, logits, self.course.inputs)
 
     def _learn(self, task: Task) -> np.ndarray:
@@ -100,6 +101,7 @@ class _Run:
         stored = sum(tensor.nbytes for part in (self.net, self.method) for tensor in part.state_dict().values())
         cost = Cost(seconds=self.meter.seconds, peak_bytes=self.meter.peak_bytes or None, stored_bytes=stored)
         logits = self.course.logits()
+        self.method.inside.doubt = self.course.doubt(task.index)
         drift = self.gauge.finish(self.method, self.net, witnesses(self.course.task(0).train), first=not task.index)
         record = TaskRecord(cost=cost, epochs=tuple(self.epochs), inside=self.method.inside, drift=drift)
         self.folder.write_task(task.index, logits, record)

@@ -8,6 +8,7 @@ from perdure.auditing.matrix import Figures
 from perdure.auditing.runs import Audit
 from perdure.auditing.study import FIGURES, describe
 from perdure.reports.experiments import drift, experts, series
+from perdure.reports.experiments.doubt import doubt_table
 from perdure.reports.experiments.tables import (
     COST_UNITS,
     DIVISOR,
@@ -34,6 +35,7 @@ def run_tables(run: Audit) -> dict[str, Table]:
         "slipping": _slipping(run),
         "merges": _merges(run),
         "spaces": _spaces(run),
+        "doubt": doubt_table(run),
         "experts": experts.by_task([run]),
         "expert-layers": experts.by_layer([run]),
         "drift": drift.by_task(run),
