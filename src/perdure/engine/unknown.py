@@ -1,5 +1,6 @@
 """What lets any net say that an input resembles no known class. Every step renews it, whatever the method."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
@@ -12,6 +13,7 @@ from perdure.core.task import Examples
 from perdure.ops import moments
 from perdure.ops.moments import Moments
 from perdure.ops.novelty import Distances, distance_weight, odds_against, polar, threshold
+from perdure.ops.pooling import pooled
 
 SAMPLED, SAMPLED_FREE, FEWEST_A_CLASS = 512, 8192, 8
 """Training examples that describe a batch: where they must be encoded for that, where they are anyway, and at least."""
@@ -87,6 +89,21 @@ def renew(net: Net, sample: Sample, held_out: Examples, frozen: bool, given: Ten
         features = net.all_features(train)
         anchors = torch.stack([features[train.labels == label].mean(0) for label in train.labels.unique()[:ANCHORS]])
         stored.put({"anchors": anchors, "lead": _lead(net, anchors)})
+    net.familiar = pack(stored).to(net.device)
+
+
+def pool(net: Net, parts: Sequence[tuple[Net, Tensor, int]]) -> None:
+    """Give a net what those that it was joined from know. Each has its classes' places and a sign, as in `pooled`."""
+    stored, shelves = _stored(net), [(_stored(own), own, places, sign) for own, places, sign in parts]
+    gathered = pooled(
+        [(_moments(own, x), places, sign) for x, own, places, sign in shelves], len(net.classes), "pooled"
+    )
+    stored.put({"counts": gathered.counts, "means": gathered.means, "triangles": moments.pack(gathered.scatter)})
+    for shelf, _, places, _ in shelves:
+        shelf["known"][:, LABEL] = places[shelf["known"][:, LABEL].long()]
+    stored.put({"known": torch.cat([shelf["known"] for shelf, _, _, sign in shelves if sign > 0])})
+    if "anchors" in stored:
+        stored.put({"lead": _lead(net, stored["anchors"])})
     net.familiar = pack(stored).to(net.device)
 
 

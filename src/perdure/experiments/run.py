@@ -29,6 +29,7 @@ from perdure.experiments.folders import claimed
 from perdure.experiments.meter import Meter
 from perdure.experiments.publishing import publish
 from perdure.files import atomic
+from perdure.nets.adapted import Adapted
 from perdure.scenarios.spec import BenchmarkSpec
 from perdure.store.runs import CHECKPOINT, MODEL, RunFolder, TaskRecord
 
@@ -61,7 +62,9 @@ class _Run:
         )
         self.net, self.method = learner.net, learner.method
         self.gauge = Gauge()
-        self.state = nn.ModuleDict({"net": self.net, "method": self.method, "gauge": self.gauge})
+        # An adapted head holds all that changes, and its backbone can be twenty times as large.
+        changing = self.net.head if isinstance(self.net.head, Adapted) else self.net
+        self.state = nn.ModuleDict({"net": changing, "method": self.method, "gauge": self.gauge})
         self.start, self.optimiser = Position(), Optimiser()
         self.epochs: list[Epoch] = []
         if not self.method.frozen:
