@@ -41,6 +41,8 @@ def test_closed_form_models_merge_into_the_one_that_learned_all_the_data(tmp_pat
     assert [(x["n"], x["after"]) for x in done.json["origins"]] == [(30, 1), (30, 1)]
     shutil.rmtree(ours), shutil.rmtree(theirs)
     inputs = vectors("abcdef", 3, seed=9)[0]
+    marked = [answer.unknown for answer in perdure.predict(tmp_path / "out", inputs)]
+    assert sum(marked[:-3]) <= 3 and all(marked[-3:])
     for _ in range(2):  # and both go on alike
         np.testing.assert_allclose(odds(tmp_path / "out", inputs), odds(whole, inputs), rtol=5e-3, atol=5e-3)
         assert Store(tmp_path / "out").version().examples == Store(whole).version().examples

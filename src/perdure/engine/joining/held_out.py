@@ -5,13 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from perdure.auditing.evidence import Evidence
 from perdure.auditing.gate import judge
 from perdure.auditing.merged import Merged, Origin
+from perdure.core.net import Net
 from perdure.core.task import Examples
 from perdure.data.probe import Probe
 from perdure.data.spool import Spool
+from perdure.engine import unknown
 from perdure.engine.joining.members import Member
 from perdure.engine.learner import Learner, libraries
 from perdure.ops.calibration import calibrate
@@ -59,13 +62,20 @@ class HeldOut:
             np.sort(order[room]) for room in (rank < settings.per_class, rank >= settings.per_class)
         )
 
-    def commit(self, writer: Writer, past: Past, how: str) -> Merged:
-        """No gate stands in the way, since no batch is to blame. The figures say what each model's classes lost."""
+    def commit(self, writer: Writer, past: Past, how: str, joined: Sequence[tuple[Net, Tensor, int]] = ()) -> Merged:
+        """No gate stands in the way, since no batch is to blame. The figures say what each model's classes lost.
+
+        `joined` are the nets that it was made of, as `unknown.pool` takes them.
+        """
         net, method, labels = self.learner.net, self.learner.method, self.marks.classes
-        scores = net.scores(self.examples)
+        examples = net.encoded(self.examples)
+        scores = net.scores(examples)
         if len(scores):
             net.temperature.fill_(calibrate(scores, self.examples.labels).temperature)
             net.tuned_on.fill_(len(scores))
+        if joined:
+            unknown.pool(net, joined)
+        unknown.renew(net, unknown.Sample(examples.take(torch.arange(0)), frozen=False), examples, method.frozen)
         method.absorb(net, *(self.examples.take(torch.from_numpy(rows)) for rows in (self.kept, self.spent)))
         none, taught = np.empty(0, np.int64), np.arange(len(net.classes)).repeat(past.examples)
         former, temperature = np.full(len(taught), -1), float(net.temperature)

@@ -54,7 +54,9 @@ def join(
                 learner.net.backbone = result.net.backbone
                 parts.append((learner.method, learner.net, places(member), sign))
             result.method.join(result.net, parts, held.examples)
-            return held.commit(writer, past, f"the summed statistics of {len(members)} models")
+            return held.commit(
+                writer, past, f"the summed statistics of {len(members)} models", [part[1:] for part in parts]
+            )
 
         rule = rule or weights.usual_rule(result)
         if scale and rule not in weights.ON_VECTORS:
@@ -71,7 +73,8 @@ def join(
         result, learners = weights.successor(result), [opened(member) for member in members]
         how = weights.join_backbones(result, learners, opened(base) if base else None, rule, scale)
         weights.join_heads(result, learners, [places(member) for member in members])
-        return HeldOut(members, result, spool).commit(writer, past, f"{len(members)} models merged by {how}")
+        nets = [(learner.net, places(member), 1) for learner, member in zip(learners, members, strict=True)]
+        return HeldOut(members, result, spool).commit(writer, past, f"{len(members)} models merged by {how}", nets)
 
 
 def _past(members: Sequence[Member], shared: Sequence[Member | None], classes: Sequence[str]) -> Past:
