@@ -7,6 +7,7 @@ from experiments.sets import write_fashion
 
 import perdure
 from perdure.auditing.matrix import figures
+from perdure.datasets.catalogue import load
 from perdure.experiments.grid_file import cells
 from perdure.nets.vision import Vit
 from perdure.reports.experiments import experts
@@ -50,6 +51,17 @@ def test_a_grid_shares_its_prefix_and_backbone_and_shows_experts_coefficients_an
         page = perdure.report(path, tmp_path / "report.html").read_text()
         assert "Effective share" in page and "project.weight" in page
     assert f"{plain[0].inside[1].expert.coefficients.effective:.3f}" in run("audit", plain[0].path).out
+
+
+def test_a_frozen_head_on_the_cache_scores_as_its_served_model_does(tmp_path, clip):
+    write_fashion(tmp_path)
+    result = perdure.run("lda", "fashion-mnist-2", tmp_path / "run", data=tmp_path, backbone=clip)
+    data = load("fashion-mnist", tmp_path)
+    served = perdure.evaluate(
+        tmp_path / "run", list(data.test.images[..., 0]), np.array(data.classes)[data.test.labels]
+    )
+    assert result.final_accuracy == pytest.approx(served.accuracy) and served.accuracy > 0.5
+    assert len(list(tmp_path.glob("cache/perdure/prefixes/*/*/*.f32"))) == len(data.train.labels) + served.interval.n
 
 
 @pytest.mark.parametrize("preset", ["paper", "reduced"])

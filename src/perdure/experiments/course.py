@@ -16,6 +16,7 @@ from perdure.engine.unknown import Sample, renew
 from perdure.experiments.experiment import Experiment
 from perdure.experiments.seen_before import seen_before
 from perdure.methods.merging.experts import Experts
+from perdure.nets.clip import Clip
 from perdure.nets.prefix import Prefixed
 from perdure.parts.experts import adapted
 from perdure.scenarios.curriculum import Portion
@@ -31,6 +32,9 @@ class Course:
         self._fed: Inputs = self.inputs
         if isinstance(learner.method, Experts):
             self._prepare(learner.method, experiment)
+        elif self.frozen and isinstance(self.net.backbone, Clip):
+            # As a control beside the merging methods, it shares their cache.
+            self._cache(experiment, len(self.net.backbone.blocks))
 
     def task(self, index: int) -> Task:
         curriculum, train = self.curriculum, self.curriculum.train
@@ -96,11 +100,14 @@ class Course:
         method.examine = self.accuracy
         method.meet(self.net, self.setup.classes if experiment.recipe[BenchmarkSpec].all_outputs else ())
         if (start := method.cached_from(self.net)) is not None:
-            # What was made of a user's own images stays off the disk.
-            shared = experiment.benchmark.dataset != OWN_DATA and not experiment.benchmark.permuted
-            folder = cache_folder().with_name("prefixes") / self.setup.data if shared else None
-            self._fed = Prefixed(self.inputs, self.net, start, folder)
+            self._cache(experiment, start)
             self.net.backbone.chunk = adapted(self.net).chunk(self.net.backbone)
+
+    def _cache(self, experiment: Experiment, start: int) -> None:
+        """What is made of a user's own images stays off the disk."""
+        shared = experiment.benchmark.dataset != OWN_DATA and not experiment.benchmark.permuted
+        folder = cache_folder().with_name("prefixes") / self.setup.data if shared else None
+        self._fed = Prefixed(self.inputs, self.net, start, folder)
 
     @cached_property
     def _scored(self) -> Examples:

@@ -14,7 +14,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from perdure.core.net import Head
 from perdure.errors import PerdureError
-from perdure.nets.vision import Vit
+from perdure.nets.vision import Vit, is_tokens
 
 Network = Callable[[dict[str, Tensor], Tensor], Tensor]
 """From some weights and a batch of inputs to features."""
@@ -89,7 +89,7 @@ class Adapted(Head):
     def moved(self, backbone: Any, inputs: Tensor, moves: Tensor) -> Tensor:
         """The features under these moves. A ViT's inputs may be the tokens that enter its first trained block."""
         origin, start = self.origin(backbone), self.start(backbone)
-        if start is not None and not inputs.is_floating_point():
+        if start is not None and not is_tokens(inputs):
             with torch.no_grad():
                 inputs = backbone.tokens(inputs, start)
 

@@ -58,6 +58,11 @@ class ImageBackbone(Backbone):
         return (images - mean).div_(std)
 
 
+def is_tokens(inputs: Tensor) -> bool:
+    """A batch of images has one more axis."""
+    return inputs.ndim == 3
+
+
 class VitSpec(Spec):
     family: Literal["vit"] = "vit"
     pixels: Pixels
@@ -111,7 +116,9 @@ class Vit(ImageBackbone):
         return torch.stack(found, 1)
 
     def forward(self, inputs: Tensor, start: int | None = None) -> Tensor:
-        """Images, or with `start` their `tokens` there."""
+        """Images, or their `tokens` at `start`, which is the depth unless it is given."""
+        if start is None and is_tokens(inputs):
+            start = len(self.blocks)
         *early, last = cast(list[Block], self.blocks)
         if start == len(self.blocks):
             return self._finish(inputs)

@@ -22,6 +22,7 @@ from perdure.errors import PerdureError
 from perdure.nets.adapted import Adapted, joined
 from perdure.nets.clip import Clip
 from perdure.nets.prefix import Prefixed
+from perdure.nets.vision import is_tokens
 from perdure.ops.merging import Weights
 from perdure.parts.experts import Among, Clipped, DecayToZero, WarmUp, adapted, features_under
 from perdure.parts.fisher import FisherSpec, fisher
@@ -190,7 +191,7 @@ class Experts(Method):
 
     def _past_the_prefix(self, net: Net, examples: Examples) -> Examples:
         start = self.cached_from(net)
-        if start is None or not len(examples) or examples.inputs[torch.tensor([0])].is_floating_point():
+        if start is None or not len(examples) or is_tokens(examples.inputs[torch.tensor([0])]):
             return examples
         return Examples(Prefixed(examples.inputs, net, start), examples.labels)
 
