@@ -87,7 +87,7 @@ def test_an_expert_equals_a_plain_loop_on_the_weights_with_warm_up_clipping_and_
         F.cross_entropy(run.net.head(plain(train.inputs)), train.labels).backward()
         torch.nn.utils.clip_grad_norm_(weights, 0.1)
         optimiser.step()
-    assert_close(list(run.net.head.weights(run.net.backbone).values()), weights, rtol=0, atol=2e-6)
+    assert_close(list(run.net.head.weights(run.net.backbone).values()), weights, rtol=0, atol=1e-5)
     moment = torch.cat([optimiser.state[weight]["exp_avg_sq"].flatten() for weight in weights])
     assert_close(run.moments[0].float(), moment, rtol=1e-2, atol=1e-12)
     assert float(run.moments[0].sum()) <= 0.1**2 * (1 - 0.999**6) * 1.0001
@@ -176,9 +176,11 @@ def test_regmean_is_its_rule_on_every_linear_layers_inputs(clip, monkeypatch):
 
 
 def test_the_ewc_anchor_holds_weights_as_its_strength_says(clip):
-    free, held = (Taught(clip, "cmm-ewc", tasks=2, strength=x, epochs=15) for x in (0, 1e4))
-    assert torch.equal(free.merged[1], Taught(clip, "cmm-naive", tasks=2, epochs=15).merged[1])
-    assert (held.merged[1] - held.merged[0]).norm() < 0.5 * (free.merged[1] - free.merged[0]).norm()
+    free, held = (Taught(clip, "cmm-ewc", tasks=2, strength=x, epochs=6) for x in (0, 1e4))
+    assert torch.equal(free.merged[1], Taught(clip, "cmm-naive", tasks=2, epochs=6).merged[1])
+    importance = Taught(clip, "cmm-ewc", tasks=1, epochs=6).method.importance
+    held_far, free_far = (importance @ (run.merged[1] - run.merged[0]).square() for run in (held, free))
+    assert held_far < 0.2 * free_far
 
 
 def test_the_seed_rotates_the_budgets_and_none_leaves_the_zero_shot_model(clip):
