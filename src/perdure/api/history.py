@@ -4,8 +4,9 @@ import os
 
 from perdure.api.arguments import as_count, as_model, check_flags
 from perdure.api.results import Log, LoggedEvent, LoggedVersion
-from perdure.errors import PerdureError
-from perdure.store import pruning
+from perdure.data.labels import clean
+from perdure.errors import PerdureError, suggestion
+from perdure.store import pruning, renaming
 from perdure.store.store import Store
 from perdure.store.writer import changing
 
@@ -60,6 +61,20 @@ def prune(model: str | os.PathLike[str], *, keep: int = 2, probe: bool = False) 
     check_flags(probe=probe)
     with changing(as_model(model)) as writer:
         return pruning.prune(writer, keep, probe)
+
+
+def rename_class(model: str | os.PathLike[str], old: str, new: str) -> int:
+    """Make a version in which a class has another name. Returns its number."""
+    if not all(isinstance(name, str) and clean(name) for name in (old, new)):
+        raise PerdureError(f"A class's name is a text that is not blank. The names given are {old!r} and {new!r}.")
+    old, new = clean(old), clean(new)
+    with changing(as_model(model)) as writer:
+        names = writer.version().classes
+        if old not in names:
+            raise PerdureError(f"{model} has no class {old!r}.{suggestion(old, names)} `perdure classes` lists them.")
+        if taken := [name for name in names if name != old and name.lower() == new.lower()]:
+            raise PerdureError(f"{model} already has a class {taken[0]!r}. Choose a name that differs in more than case.")
+        return writer.version().number if old == new else renaming.rename(writer, old, new)
 
 
 def classes(model: str | os.PathLike[str]) -> list[str]:

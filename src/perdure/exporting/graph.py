@@ -88,6 +88,7 @@ def _joined(first: ModelProto, second: ModelProto) -> ModelProto:
 
 def _resizing(pixels: Pixels) -> ModelProto:
     """What reading an image does: the central square, Pillow's bicubic filter, and the central crop of that."""
+    # Resize is given all four sizes, because ONNX Runtime's optimiser mishandles its `axes`.
     size, resize = pixels.size, pixels.resize
     start = round((resize - size) / 2)
     return onnx.parser.parse_model(f"""
@@ -107,8 +108,9 @@ def _resizing(pixels: Pixels) -> ModelProto:
             square = Slice (images, starts, ends, plane)
             planes = Transpose <perm = [0, 3, 1, 2]> (square)
             values = CastLike (planes, half)
-            scaled = Resize <mode = "cubic", antialias = 1, cubic_coeff_a = -0.5, exclude_outside = 1, axes = [2, 3]>
-                (values, "", "", target)
+            leading = Shape <end = 2> (values)
+            sizes = Concat <axis = 0> (leading, target)
+            scaled = Resize <mode = "cubic", antialias = 1, cubic_coeff_a = -0.5, exclude_outside = 1> (values, , , sizes)
             centre = Slice (scaled, low, high, last)
             rounded = Round (centre)
             clipped = Clip (rounded, black, white)

@@ -39,7 +39,9 @@ class TextFeatures(nn.Module):
                 pooled = states[:, 0]
             case "last":
                 pooled = states.gather(1, (real.sum(1, keepdim=True) - 1).expand(-1, -1, states.shape[2]))[:, 0]
-        return self.backbone.projected(pooled)
+        for spec, layer in zip(self.backbone.tokens.dense, self.backbone.dense, strict=True):
+            pooled = layer(pooled).tanh() if spec.tanh else layer(pooled)
+        return pooled
 
     def _states(self, ids: Tensor, mask: Tensor) -> Tensor:
         if not isinstance(bert := self.backbone, Bert):

@@ -35,9 +35,12 @@ class Trend:
 def trends(lineage: Sequence[Release]) -> list[Trend]:
     """The current classes: those that fell most, then the least accurate, then the unmeasured."""
     starts: dict[str, int] = {}
-    for position, release in reversed(list(enumerate(lineage))):
-        starts.update(dict.fromkeys(release.classes, position))
-    measured = [release.decision.verdict.per_class for release in lineage]
+    measured = []
+    for position, release in enumerate(lineage):
+        # A class keeps its place when it is renamed.
+        names = dict(zip(release.classes, lineage[-1].classes, strict=False))
+        starts = dict.fromkeys(names.values(), position) | starts
+        measured.append({names[name]: result for name, result in release.decision.verdict.per_class.items()})
     unjudged = set(lineage[-1].decision.verdict.unjudged)
     found = []
     for name in lineage[-1].classes:

@@ -61,6 +61,8 @@ class Decision(Spec):
     choices: tuple[str, ...]
     """What the method chose from held-out data, in words."""
     verdict: Verdict
+    renamed: dict[str, str] = Field(default_factory=dict)
+    """From old names to new ones, where that is all that happened."""
 
 
 class Event(Spec):
