@@ -4,6 +4,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+FAINT = 0.1
+"""After a ReLU some maps are nearly zero, and scaling those up gives slopes that wreck the network. So a map counts as
+at least this share of the mean length of its example's."""
+
 
 def pooled_gap(ours: Tensor, theirs: Tensor) -> Tensor:
     """POD-spatial, for each example: square, sum along each side, scale to length one, and take the distance."""
@@ -22,7 +26,8 @@ def channel_gaps(ours: Tensor, theirs: Tensor) -> Tensor:
 
 def _pattern(maps: Tensor) -> Tensor:
     squares = _channels_last(maps).flatten(1, 2).square()
-    return squares / _length(squares)
+    lengths = _length(squares)
+    return squares / lengths.maximum(FAINT * lengths.detach().mean(2, keepdim=True))
 
 
 def _length(maps: Tensor) -> Tensor:
