@@ -32,7 +32,7 @@ class BayesSpec(Section):
         default=False, description="Train on generated examples of the old classes too.", json_schema_extra=FIXED
     )
     hidden: Numbers[Annotated[int, Field(ge=0, le=10_000)]] = Field(
-        default=(256,), description="The widths of the hidden layers; 0 for none.", json_schema_extra=FIXED
+        default=(0,), description="The widths of the hidden layers; 0 for none.", json_schema_extra=FIXED
     )
     rescale: bool = Field(
         default=True,
