@@ -61,6 +61,8 @@ class Decision(Spec):
     choices: tuple[str, ...]
     """What the method chose from held-out data, in words."""
     verdict: Verdict
+    renamed: dict[str, str] = Field(default_factory=dict)
+    """From old names to new ones, where that is all that happened."""
 
 
 class Event(Spec):
@@ -78,6 +80,8 @@ class Index(Spec):
     format: int = FORMAT
     versions: dict[int, FileName] = Field(default_factory=dict)
     events: tuple[Event, ...] = ()
+    pruned: tuple[int, ...] = ()
+    """The versions whose weights, state and probe are gone. What later versions and the log read of them stays."""
 
     @property
     def current(self) -> int | None:
