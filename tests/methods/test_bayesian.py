@@ -83,7 +83,7 @@ def test_vcl_s_prior_is_a_frozen_copy_of_the_last_posterior_and_kl_is_divided_by
 
 @pytest.mark.parametrize("draws", [10, 5])
 def test_with_the_old_data_as_its_generator_vgr_has_the_joint_loss(monkeypatch, draws):
-    method, net = learner("vgr", draws=draws, log_variance=-30)
+    method, net = learner("vgr", balanced=False, draws=draws, log_variance=-30)
     step(method, net, task(0))
     old = task(0).train.inputs[:: 10 // draws]
     monkeypatch.setattr(method.generators, "draw", lambda counts: old)

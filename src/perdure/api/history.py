@@ -73,7 +73,9 @@ def rename_class(model: str | os.PathLike[str], old: str, new: str) -> int:
         if old not in names:
             raise PerdureError(f"{model} has no class {old!r}.{suggestion(old, names)} `perdure classes` lists them.")
         if taken := [name for name in names if name != old and name.lower() == new.lower()]:
-            raise PerdureError(f"{model} already has a class {taken[0]!r}. Choose a name that differs in more than case.")
+            raise PerdureError(
+                f"{model} already has a class {taken[0]!r}. Choose a name that differs in more than case."
+            )
         return writer.version().number if old == new else renaming.rename(writer, old, new)
 
 

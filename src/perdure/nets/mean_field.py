@@ -22,9 +22,9 @@ class MeanField(nn.Module):
     noise: Tensor
     """(outputs, samples) draws, which every prediction uses."""
 
-    def __init__(self, inputs: int, outputs: int, samples: int, log_variance: float) -> None:
+    def __init__(self, inputs: int, outputs: int, samples: int, log_variance: float, gain: float) -> None:
         super().__init__()
-        self.start = log_variance
+        self.start, self.gain = log_variance, gain
         self.mean = nn.Parameter(torch.empty(0, inputs + 1))
         self.log_variance = nn.Parameter(torch.empty(0, inputs + 1))
         self.register_buffer("noise", torch.empty(0, samples))
@@ -41,7 +41,7 @@ class MeanField(nn.Module):
     @torch.no_grad()
     def reset(self, first: int = 0) -> None:
         """Start afresh, from this row on."""
-        self.mean[first:].normal_(std=self.mean.shape[1] ** -0.5)
+        self.mean[first:].normal_(std=self.mean.shape[1] ** -0.5).mul_(self.gain)
         self.log_variance[first:] = self.start
 
 
@@ -59,7 +59,9 @@ class BayesianMlp(Head):
 
     def __init__(self, width: int, hidden: Sequence[int], samples: int, log_variance: float) -> None:
         super().__init__()
-        self.stack = [MeanField(*sides, samples, log_variance) for sides in pairwise([width, *hidden, 0])]
+        # A single layer has no symmetry to break, and a small batch has too few steps to undo a random start.
+        gain = 1.0 if hidden else 0.0
+        self.stack = [MeanField(*sides, samples, log_variance, gain) for sides in pairwise([width, *hidden, 0])]
         self.layers = nn.ModuleList(self.stack)
         self.copies = Shelf()
         """Weights that answer for one output head, in place of the layers' own."""

@@ -38,7 +38,9 @@ def _renamed(verdict: Verdict, names: dict[str, str]) -> Verdict:
     def now(name: str) -> str:
         return names.get(name, name)
 
-    confusions = [x.model_copy(update={"label": now(x.label), "predicted": now(x.predicted)}) for x in verdict.confusions]
+    confusions = [
+        x.model_copy(update={"label": now(x.label), "predicted": now(x.predicted)}) for x in verdict.confusions
+    ]
     nothing_compared = dict.fromkeys(("old_before", "old_among_old", "old_among_all", "new"))
     return verdict.model_copy(
         update={

@@ -39,6 +39,7 @@ class BayesSpec(Section):
         description="Scale the features, so that the first batch's mean square is 1.",
         json_schema_extra=FIXED,
     )
+    balanced: bool = Field(default=True, description="Every class weighs the same in the loss, whatever its count.")
     log_variance: float = Field(default=-6.0, ge=-30, le=0, description="Where every log-variance starts.")
     warm_up: int = Field(default=0, ge=0, description="Epochs on the first task as an ordinary network, for the means.")
     restart: bool = Field(default=False, description="Start each task from fresh weights. The prior stays.")
@@ -78,7 +79,12 @@ class Variational(Method):
 
     frozen = True
     sections: ClassVar[tuple[type[Section], ...]] = (TrainSpec, BayesSpec, GeneratorSpec)
-    defaults: ClassVar[dict[str, Any]] = {"train.epochs": 20, "train.batch_size": 128, "train.optimiser": "adam"}
+    defaults: ClassVar[dict[str, Any]] = {
+        "train.epochs": 20,
+        "train.batch_size": 64,
+        "train.lr": 0.01,
+        "train.optimiser": "adam",
+    }
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__(recipe)
@@ -136,10 +142,12 @@ class Variational(Method):
         """`replayed` is N_k for each old class. Where fewer are drawn, each counts for more."""
         old = torch.zeros(0, dtype=torch.long) if replayed is None else replayed
         drawn = old.clamp(max=self.generators.spec.draws)
+        classes = torch.cat([labels, torch.arange(len(old)).repeat_interleave(drawn)])
+        weights = torch.cat([torch.ones(len(labels)), (old / drawn).repeat_interleave(drawn)])
         feed = Feed(
             lambda: torch.cat([features, self.generators.draw(drawn).cpu()]) if old.any() else features,
-            torch.cat([labels, torch.arange(len(old)).repeat_interleave(drawn)]),
-            torch.cat([torch.ones(len(labels)), (old / drawn).repeat_interleave(drawn)]),
+            classes,
+            weights / classes.bincount(weights)[classes] if self.spec.balanced else weights,
             self.spec.train_samples,
         )
         train = self.recipe[TrainSpec]
