@@ -30,10 +30,10 @@ def step(method: Method, net: Net, task: Task, train: Trainer = fit, resume_at: 
     With `resume_at`, the method and the net are as they were inside the stage of that name.
     """
     seed = method.recipe[General].seed
-    method.inside = Inside()
     sample = Sample(task.train, method.frozen)
     task = replace(task, train=sample.examples)
     if resume_at is None:
+        method.inside = Inside()
         with stream(seed, task.index, "grow"):
             method.grow(net, task)
     for stage in dropwhile(lambda stage: resume_at not in (None, stage.name), method.wrapped_plan(net, task)):
