@@ -5,7 +5,7 @@ from pathlib import Path
 
 from torch import Tensor, nn
 
-from perdure.auditing.runs import Epoch
+from perdure.auditing.runs import Epoch, Inside
 from perdure.core import state
 from perdure.errors import PerdureError
 from perdure.files import atomic
@@ -24,6 +24,8 @@ class Position(Spec):
     peak_bytes: int = 0
     epochs: tuple[Epoch, ...] = ()
     """Like the two costs, those of this task so far."""
+    inside: Inside | None = None
+    choices: tuple[str, ...] = ()
 
 
 def save(path: Path, module: nn.Module, position: Position, optimiser: Optimiser) -> None:

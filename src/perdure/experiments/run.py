@@ -76,6 +76,7 @@ class _Run:
         if (path := self.folder.path / CHECKPOINT).exists():
             self.start, self.optimiser = checkpoint.load(path, self.state)
             self.net.classes = list(self.start.classes)
+            self.method.inside, self.method.choices = self.start.inside or self.method.inside, [*self.start.choices]
             progress.note(f"Resuming at task {self.start.task + 1} of {setup.tasks}, epoch {self.start.epoch + 1}.")
         else:
             if self.experiment.recipe[BenchmarkSpec].all_outputs:
@@ -133,6 +134,8 @@ class _Run:
                     seconds=seconds,
                     peak_bytes=self.meter.peak_bytes,
                     epochs=tuple(self.epochs),
+                    inside=self.method.inside,
+                    choices=tuple(self.method.choices),
                 )
                 self._save(position, pause.optimiser)
         if cached:
