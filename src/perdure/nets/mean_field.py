@@ -116,11 +116,13 @@ class BayesianMlp(Head):
         noise, copies = [layer.noise.T[:, None] for layer in self.stack], self.copies.tensors()
         at_once = max(1, MOST_ACTIVATIONS // max(1, *(each.numel() for each in noise)))
         for rows in (slice(start, start + at_once) for start in range(0, len(features), at_once)):
-            shared = None
+            shared: Tensor | None = None
             for owner in self.owners.unique().tolist():
                 if f"{owner}.layers.0.mean" in copies:
                     logits = self._logits(features[rows], self.gaussians(copies, f"{owner}."), noise)
-                elif (logits := shared) is None:
+                elif shared is not None:
+                    logits = shared
+                else:
                     logits = shared = self._logits(features[rows], self.gaussians(self.weights()), noise)
                 classes = self.owners == owner
                 yield rows, classes, logits[..., classes].log_softmax(2)
