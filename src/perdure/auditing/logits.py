@@ -30,7 +30,7 @@ class Logits:
         """Which classes compete for an example of `task`, after task `step`."""
         if space == "task" and (own := self.class_tasks == task).any():
             return own
-        return self.class_tasks <= (step if space == "seen" else len(self.values))
+        return self.class_tasks <= (step if space == "seen" else np.inf)
 
 
 class Standing(Spec):
