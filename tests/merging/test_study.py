@@ -33,6 +33,7 @@ def test_a_grid_shares_its_prefix_and_backbone_and_shows_experts_coefficients_an
     done = run("grid", tmp_path / "grid.toml", "--out", out, "--data", tmp_path)
     study = perdure.compare(out)
     assert len(calls) <= 6 * 10  # at most once for each training image, and the first run encoded the scored ones
+    assert f"Task 2 of 2: {study.runs[0].final_accuracy:.1%}" in done.err
     assert "Tasks by their budget" in done.out and "among all classes" in done.out
     assert perdure.audit(zero).untrained_accuracy == perdure.audit(zero).final_accuracy
     files = [Path(x.path, "model", Store(Path(x.path, "model")).version().files.backbone) for x in study.runs]

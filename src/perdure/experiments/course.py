@@ -70,7 +70,7 @@ class Course:
         """On one task's scored examples, as the matrix's diagonal would have it."""
         scored = self.curriculum.scored
         run = Logits([], scored.labels, np.array(self.setup.class_tasks), scored.tasks)
-        competing = run.competing(self.setup.space, task, task) | (self.setup.space == "all")
+        competing = run.competing(self.setup.space, task, task)
         return accuracy(self.logits(task), scored.labels[scored.tasks == task], competing)
 
     def watch(self, task: Task, stage: str, epoch: int) -> list[Epoch]:
