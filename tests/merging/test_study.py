@@ -22,7 +22,11 @@ def test_a_grid_shares_its_prefix_and_backbone_and_shows_experts_coefficients_an
         benchmarks = "fashion-mnist-2"
         seeds = [0, 1]
         recipes = [{{ recipe = "cmm", vary = {{ normalise = ["none", "global"] }} }}]
-        set = {{ backbone = '{clip}', budgets = [1, 3], lr = 0.01, watched = 0, test_per_class = 3, train_per_class = 6 }}
+        [set]
+        backbone = '{clip}'
+        experts.budgets = [1, 3]
+        train.lr = 0.01
+        benchmark = {{ watched = 0, test_per_class = 3, train_per_class = 6 }}
     """)
     write_fashion(tmp_path)
     calls, tokens, out = [], Vit.tokens, tmp_path / "out"

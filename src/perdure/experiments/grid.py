@@ -1,5 +1,6 @@
 """A grid: many runs in one folder. Finished ones are skipped, and several processes may share the work."""
 
+import filecmp
 import gc
 import shutil
 import time
@@ -70,10 +71,10 @@ def _share_backbone(out: Path, name: str) -> None:
     stored = Store(out / name / MODEL).version().files.backbone
     ours, link = out / name / MODEL / stored, out / name / atomic.UNFINISHED.replace("*", "link")
     with suppress(OSError):  # not every file system has hard links
-        if (first := min(out.glob(f"*/*/{MODEL}/{stored}"), key=lambda path: path.stat().st_mtime_ns)) != ours:
+        first = min(out.glob(f"*/*/{MODEL}/{stored}"), key=lambda path: path.stat().st_mtime_ns)
+        if not first.samefile(ours) and filecmp.cmp(first, ours, shallow=False):
             link.hardlink_to(first)
             link.replace(ours)
-            link.unlink(missing_ok=True)
 
 
 def _checked(

@@ -95,7 +95,7 @@ def _pretrained(name: str, kind: Kind, size: int | None) -> tuple[Spec, dict[str
         name = str(Path(name).expanduser())
     elif not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.+-]*", name):
         raise PerdureError(f"The backbone {name!r} is neither a folder nor the name of a model.")
-    if kind == "image" and (folder or "/" in name) and clip_import.is_plain(hub.fetch_json(name, clip_import.CONFIG)):
+    if kind == "image" and (folder or "/" in name) and clip_import.is_clip(name):
         return clip_import.clip_model(name, size)
     config: dict[str, Any] = {}
     if folder or "/" in name or kind == "text":

@@ -10,6 +10,7 @@ from torch import Tensor
 from perdure.core.state import restore
 from perdure.errors import PerdureError
 from perdure.nets.clip import Clip, ClipSpec, TextTowerSpec, library
+from perdure.nets.hub import fetch, fetch_json
 from perdure.nets.transformer import BlockSpec
 from perdure.nets.vision import Pixels
 
@@ -33,9 +34,12 @@ RENAMES = {
 }
 
 
-def is_plain(config: dict[str, Any]) -> bool:
+def is_clip(name: str) -> bool:
     """Whether open_clip's settings describe a ViT with OpenAI's kind of text tower. They then name no other model."""
-    model = config.get("model_cfg", {})
+    # Asking the hub for a file that a model lacks needs a connection, which another library's cached model does not.
+    if "clip" not in name.lower() and not Path(name).is_dir() and fetch(name, "config.json"):
+        return False
+    model = fetch_json(name, CONFIG).get("model_cfg", {})
     return (
         {"embed_dim", *PLAIN} <= model.keys() <= {"embed_dim", "quick_gelu", *PLAIN}
         and all(model[tower].keys() <= keys for tower, keys in PLAIN.items())
