@@ -1,10 +1,12 @@
-"""log, rollback and classes: the verbs that read or move a model's history. None imports torch."""
+"""log, rollback, prune and classes: the verbs that read or move a model's history. None imports torch."""
 
 import os
 
-from perdure.api.arguments import as_count, as_model
+from perdure.api.arguments import as_count, as_model, check_flags
 from perdure.api.results import Log, LoggedEvent, LoggedVersion
-from perdure.errors import PerdureError
+from perdure.data.labels import clean
+from perdure.errors import PerdureError, suggestion
+from perdure.store import pruning, renaming
 from perdure.store.store import Store
 from perdure.store.writer import changing
 
@@ -42,14 +44,37 @@ def rollback(model: str | os.PathLike[str], version: int | None = None) -> int:
     with changing(as_model(model)) as writer:
         if version is None and (version := writer.version().parent) is None:
             raise PerdureError(f"{model} is at its first version, so there is nothing to roll back to.")
-        target = writer.version(version)
+        target = writer.whole(version)
         if target.number != writer.index.current:
             # A rollback must not swap a version that works for one that is damaged.
-            files = target.files
-            for name in (files.backbone, files.head, files.method, files.ledger, files.answers):
-                writer.read(name)
+            writer.check(target)
             writer.move_to(target.number)
         return target.number
+
+
+def prune(model: str | os.PathLike[str], *, keep: int = 2, probe: bool = False) -> pruning.Pruned:
+    """Delete the weights and stored inputs of all but `keep` versions, for good. The current one is always kept.
+
+    With `probe`, the kept versions lose their probe too.
+    """
+    keep = as_count(keep, "--keep")
+    check_flags(probe=probe)
+    with changing(as_model(model)) as writer:
+        return pruning.prune(writer, keep, probe)
+
+
+def rename_class(model: str | os.PathLike[str], old: str, new: str) -> int:
+    """Make a version in which a class has another name. Returns its number."""
+    if not all(isinstance(name, str) and clean(name) for name in (old, new)):
+        raise PerdureError(f"A class's name is a text that is not blank. The names given are {old!r} and {new!r}.")
+    old, new = clean(old), clean(new)
+    with changing(as_model(model)) as writer:
+        names = writer.version().classes
+        if old not in names:
+            raise PerdureError(f"{model} has no class {old!r}.{suggestion(old, names)} `perdure classes` lists them.")
+        if taken := [name for name in names if name != old and name.lower() == new.lower()]:
+            raise PerdureError(f"{model} already has a class {taken[0]!r}. Choose a name that differs in more than case.")
+        return writer.version().number if old == new else renaming.rename(writer, old, new)
 
 
 def classes(model: str | os.PathLike[str]) -> list[str]:
