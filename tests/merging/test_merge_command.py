@@ -11,7 +11,9 @@ from torch.testing import assert_close
 
 import perdure
 from perdure.ops import merging
+from perdure.store.pruning import prune
 from perdure.store.store import Store
+from perdure.store.writer import changing
 
 
 def odds(model, inputs):
@@ -60,6 +62,18 @@ def test_what_copies_learned_before_they_parted_counts_once(tmp_path):
     inputs = vectors("abcd", 3, seed=9)[0]
     np.testing.assert_allclose(odds(out, inputs), odds(whole, inputs), rtol=5e-3, atol=5e-3)
     assert (Store(out).version().examples, Store(out).version().tasks) == ((30, 60, 30, 30), ((0, 1), (2,), (1, 3)))
+
+
+def test_a_common_version_is_needed_from_one_copy_only(tmp_path):
+    ours = made(tmp_path / "a", "ab", "lda")
+    theirs = shutil.copytree(ours, tmp_path / "b")
+    teach(ours, "c"), teach(theirs, "d")
+    for pruned, status in ((theirs, 0), (ours, 2)):
+        with changing(pruned) as writer:
+            prune(writer, 1, probe=False)
+        done = run("merge", tmp_path / f"out{status}", ours, theirs)
+        assert (done.status, "each has pruned it" in done.err) == (status, bool(status))
+    assert Store(tmp_path / "out0").version().examples == (30,) * 4
 
 
 def test_a_class_that_overflows_the_probe_is_still_all_learned(tmp_path):

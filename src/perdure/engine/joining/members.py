@@ -1,6 +1,6 @@
 """The models that are joined, and the check that they can be."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,6 +29,11 @@ class Member:
     version: Version
 
     def open(self, module: nn.Module | None, device: torch.device) -> Learner:
+        if self.pruned:
+            raise PerdureError(
+                f"The models went on from one version, {self.version.number} of {self.store.path}, and each has pruned "
+                "it. Without it, what they both learned would count twice. Merge copies from before the pruning."
+            )
         learner = Learner.open(self.store, self.version, registry.resolve(self.version.recipe), module, device)
         learner.recall(self.store, self.version)
         return learner
@@ -47,8 +52,22 @@ class Member:
 
     def shared_with(self, others: Sequence[Member]) -> Member | None:
         """Its latest version that one of the others also comes from, as copies of one model do."""
-        theirs = [(version.files, version.classes) for other in others for version in other.lineage()]
-        return next((Member(self.store, x) for x in self.lineage() if (x.files, x.classes) in theirs), None)
+        theirs = dict(pair for other in others for pair in other._ancestors())
+        for key, ours in self._ancestors():
+            if key in theirs:
+                return theirs[key] if ours.pruned else ours
+        return None
+
+    @property
+    def pruned(self) -> bool:
+        return self.version.number in self.store.index.pruned
+
+    def _ancestors(self) -> Iterator[tuple[object, Member]]:
+        """Each under the names that its classes have now, and with a key that its copies share."""
+        for version in self.lineage():
+            files, classes = version.files, self.version.classes[: len(version.classes)]
+            renamed = Member(self.store, version.model_copy(update={"classes": classes}))
+            yield (files.backbone, files.head, files.method, files.ledger, classes), renamed
 
 
 def all_classes(members: Sequence[Member]) -> tuple[str, ...]:
