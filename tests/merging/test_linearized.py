@@ -80,3 +80,10 @@ def test_a_backbone_with_no_forward_derivative_is_refused_with_the_way_out(tmp_p
     with pytest.raises(perdure.PerdureError, match=r"experts\.linearized=false"):
         perdure.learn(tmp_path / "model", *texts("ab", 6), **options)
     assert not list(tmp_path.iterdir())
+
+
+def test_the_differences_that_an_export_takes_give_the_same_features(clip, monkeypatch):
+    net = moved_net(clip, blocks=1, precision="float32")
+    exact = net.features(images(5))
+    monkeypatch.setattr(torch.compiler, "is_exporting", lambda: True)
+    assert 0 < (net.features(images(5)) - exact).norm() < 1e-4 * exact.norm()

@@ -20,6 +20,8 @@ Network = Callable[[dict[str, Tensor], Tensor], Tensor]
 """From some weights and a batch of inputs to features."""
 IMAGES_AT_ONCE = 32
 """In one block. The more blocks are trained, the fewer."""
+STEP = 0.01
+"""A central difference's error grows with the square of this, and its rounding with the inverse."""
 
 
 class Adapted(Head):
@@ -99,6 +101,8 @@ class Adapted(Head):
             return functional_call(backbone, weights, (batch, start), tie_weights=False)  # a ViT has none to look for
 
         trained = [name for name in origin if name in (self._only or origin)]
+        if self.linearized and torch.compiler.is_exporting():
+            return _by_differences(network, origin, moves, inputs)
         if self.linearized:
             return _Linearized.apply(moves, network, origin, trained, inputs.split(self.chunk(backbone)))
         steps = {name: x if name in trained else x.detach() for name, x in _views(origin, moves).items()}
@@ -115,6 +119,27 @@ def _views(like: Mapping[str, Tensor], vector: Tensor) -> dict[str, Tensor]:
     return {name: piece.view(weight.shape) for (name, weight), piece in zip(like.items(), pieces, strict=True)}
 
 
+def _expansion(network: Network, origin: dict[str, Tensor], moves: Tensor, inputs: Tensor) -> Tensor:
+    try:
+        # The fused attention kernels have no forward-mode derivative.
+        with sdpa_kernel(SDPBackend.MATH), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "`torch.jit.script`")  # which torch's first jvp calls by itself
+            plain, change = jvp(lambda weights: network(weights, inputs), (origin,), (_views(origin, moves),))[:2]
+    except NotImplementedError as error:
+        cause = str(error).partition("\n")[0]
+        raise PerdureError(
+            f"This backbone cannot be linearized: {cause} Choose another, or set experts.linearized=false."
+        ) from error
+    return plain.to(moves.dtype) + change
+
+
+def _by_differences(network: Network, origin: dict[str, Tensor], moves: Tensor, inputs: Tensor) -> Tensor:
+    """For an export, where forward mode would fix the batch's size: a central difference stands for J moves."""
+    steps = _views(origin, STEP * moves)
+    ahead, behind = (network({name: x + sign * steps[name] for name, x in origin.items()}, inputs) for sign in (1, -1))
+    return network(origin, inputs) + (ahead - behind) / (2 * STEP)
+
+
 class _Linearized(torch.autograd.Function):
     """f + J moves. Its gradient J' slope is a plain backward pass at the pretrained weights.
 
@@ -127,20 +152,8 @@ class _Linearized(torch.autograd.Function):
     ) -> Tensor:
         device = moves.device.type
         ctx.autocast = torch.autocast(device, torch.bfloat16, enabled=torch.is_autocast_enabled(device))
-        ctx.problem, tangent, features = (network, origin, trained, chunks), _views(origin, moves.detach()), []
-        try:
-            # The fused attention kernels have no forward-mode derivative.
-            with sdpa_kernel(SDPBackend.MATH), warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "`torch.jit.script`")  # which torch's first jvp calls by itself
-                for chunk in chunks:
-                    plain, change = jvp(lambda weights, x=chunk: network(weights, x), (origin,), (tangent,))[:2]
-                    features.append(plain.to(moves.dtype) + change)
-        except NotImplementedError as error:
-            raise PerdureError(
-                f"This backbone cannot be linearized: {str(error).partition(chr(10))[0]} "
-                "Choose another, or set experts.linearized=false."
-            ) from error
-        return torch.cat(features)
+        ctx.problem = network, origin, trained, chunks
+        return torch.cat([_expansion(network, origin, moves.detach(), chunk) for chunk in chunks])
 
     @staticmethod
     def backward(ctx: Any, *slopes: Tensor) -> tuple[Tensor | None, ...]:

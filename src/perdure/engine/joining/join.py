@@ -71,7 +71,9 @@ def join(
                 f"{result.method.recipe[General].backbone}."
             )
         result, learners = weights.successor(result), [opened(member) for member in members]
-        how = weights.join_backbones(result, learners, opened(base) if base and rule in weights.ON_VECTORS else None, rule, scale)
+        how = weights.join_backbones(
+            result, learners, opened(base) if base and rule in weights.ON_VECTORS else None, rule, scale
+        )
         weights.join_heads(result, learners, [places(member) for member in members])
         nets = [(learner.net, places(member), 1) for learner, member in zip(learners, members, strict=True)]
         return HeldOut(members, result, spool).commit(writer, past, f"{len(members)} models merged by {how}", nets)
