@@ -22,7 +22,11 @@ def test_a_grid_shares_its_prefix_and_backbone_and_shows_experts_coefficients_an
         benchmarks = "fashion-mnist-2"
         seeds = [0, 1]
         recipes = [{{ recipe = "cmm", vary = {{ normalise = ["none", "global"] }} }}]
-        set = {{ backbone = '{clip}', budgets = [1, 3], lr = 0.01, watched = 0, test_per_class = 3, train_per_class = 6 }}
+        [set]
+        backbone = '{clip}'
+        experts.budgets = [1, 3]
+        train.lr = 0.01
+        benchmark = {{ watched = 0, test_per_class = 3, train_per_class = 6 }}
     """)
     write_fashion(tmp_path)
     calls, tokens, out = [], Vit.tokens, tmp_path / "out"
@@ -33,6 +37,7 @@ def test_a_grid_shares_its_prefix_and_backbone_and_shows_experts_coefficients_an
     done = run("grid", tmp_path / "grid.toml", "--out", out, "--data", tmp_path)
     study = perdure.compare(out)
     assert len(calls) <= 6 * 10  # at most once for each training image, and the first run encoded the scored ones
+    assert f"Task 2 of 2: {study.runs[0].final_accuracy:.1%}" in done.err
     assert "Tasks by their budget" in done.out and "among all classes" in done.out
     assert perdure.audit(zero).untrained_accuracy == perdure.audit(zero).final_accuracy
     files = [Path(x.path, "model", Store(Path(x.path, "model")).version().files.backbone) for x in study.runs]
