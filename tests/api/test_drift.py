@@ -3,7 +3,7 @@ from itertools import pairwise
 import pytest
 import safetensors.torch
 import torch
-from api.journeys import creation, snapshot, state, teach
+from api.journeys import creation, run, snapshot, state, teach
 from experiments.sets import quick, write_fashion
 from torch.nn import functional as F
 
@@ -81,3 +81,10 @@ def test_a_run_compares_each_task_with_all_earlier_ones(tmp_path):
     perdure.report(tmp_path / "other", tmp_path / "page.html")
     page = (tmp_path / "page.html").read_text()
     assert all(x in page for x in ("Cosine between updates", f"<td>{moving.drift[3].cosine:z.3f}</td>"))
+
+
+def test_the_log_shows_it(tmp_path):
+    drift = taught(tmp_path / "model", "er+bound", ["ab", "cd"])[0][1]
+    text, layer = run("log", tmp_path / "model").out, drift.furthest[0][0]
+    assert all(x in text for x in (f"moved {drift.relative:.2%}", "CKA", "at 3 of 3 checks", f"furthest: {layer}"))
+    assert run("log", tmp_path / "model", "--json").json["versions"][1]["drift"] == drift.model_dump(mode="json")

@@ -1,9 +1,10 @@
+import csv
 import itertools
 import shutil
 from contextlib import suppress
 
 import pytest
-from api.journeys import creation, run, snapshot, state, teach, vectors
+from api.journeys import TEXTS, creation, run, snapshot, state, table, teach, vectors
 from api.processes import disk_full, failing
 
 import perdure
@@ -127,3 +128,28 @@ def test_a_renamed_class_keeps_its_place_its_examples_and_its_history(tmp_path):
 def test_a_bad_rename_changes_nothing(model, old, new, message):
     before, done = snapshot(model), run("classes", model, "--rename", old, new)
     assert (done.status, message in done.err, snapshot(model)) == (2, True, before)
+
+
+def test_a_dry_run_says_what_would_happen_and_stores_nothing(tmp_path):
+    model, first = tmp_path / "model", table(tmp_path / "a.csv", "ab")
+    assert (run("learn", model, first, *TEXTS, "--dry-run").status, model.exists()) == (0, False)
+    run("learn", model, first, *TEXTS)
+    before, batch = snapshot(model), table(tmp_path / "b.csv", "cd")
+    refused = run("learn", model, table(tmp_path / "c.csv", "efg", each=60, shuffled=True), "--dry-run")
+    tried = run("learn", model, batch, "--dry-run", "--json").json
+    assert (refused.status, "would be refused" in refused.out, snapshot(model)) == (3, True, before)
+    assert (tried["accepted"], tried["changed"], tried["version"]) == (True, False, 1)
+    assert run("learn", model, batch, "--json").json["verdict"] == tried["verdict"]
+    earlier = run("evaluate", model, table(tmp_path / "d.csv", "abcd", seed=1), "--version", 1, "--json").json
+    assert (earlier["version"], earlier["unknown_classes"]) == (1, ["c", "d"])
+
+
+def test_predictions_go_to_a_csv_in_which_text_stays_text_and_never_over_the_input(tmp_path):
+    model, data, out = tmp_path / "model", table(tmp_path / "a.csv", ["=1+1", "é"]), tmp_path / "out.csv"
+    run("learn", model, data, *TEXTS)
+    before, refused = data.read_bytes(), run("predict", model, data, "--csv", data)
+    assert (refused.status, "one of the inputs" in refused.err, data.read_bytes()) == (2, True, before)
+    lines = run("predict", model, data, "--text", "@x\ny", "--top", 2, "--csv", out, "--json").lines
+    rows = list(csv.DictReader(out.read_text("utf-8-sig").splitlines()))
+    assert [row["label"].removeprefix("'") for row in rows] == [line["label"] for line in lines]
+    assert (rows[0]["label"], rows[0]["label 2"], rows[-1]["input"][:3]) == ("'=1+1", "é", "'@x")

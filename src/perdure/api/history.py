@@ -32,6 +32,9 @@ def log(model: str | os.PathLike[str]) -> Log:
                     time=event.time,
                     forced=version.forced,
                     held_out_accuracy=overall.value if overall else None,
+                    drift=decision.verdict.drift,
+                    renamed=decision.renamed,
+                    pruned=version.number in store.index.pruned,
                     recipe=version.recipe,
                 )
             )

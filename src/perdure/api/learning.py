@@ -45,6 +45,7 @@ def learn(
     holdout_labels: Any = None,
     settings: Mapping[str, Any] | None = None,
     force: bool = False,
+    dry_run: bool = False,
     skip_bad: bool = False,
     input_column: str | None = None,
     label_column: str | None = None,
@@ -53,12 +54,13 @@ def learn(
     """Learn a batch, and make the result the model's current version unless the gate refuses it.
 
     `data` is a folder or a table, or inputs in memory with their `labels`; so is `holdout`. A refusal is a result whose
-    `accepted` is false. Bad input raises `PerdureError`. Neither changes what the model predicts.
+    `accepted` is false. Bad input raises `PerdureError`. Neither changes what the model predicts. A `dry_run`
+    trains and judges, and stores nothing.
     """
     path, where = as_model(model), devices.pick(None if device is None else str(device))
     check_data(data, "DATA")
     check_data(holdout, "--holdout")
-    check_flags(new=new, force=force, skip_bad=skip_bad)
+    check_flags(new=new, force=force, dry_run=dry_run, skip_bad=skip_bad)
     check_names(input_column=input_column, label_column=label_column)
     _check_choices(recipe, backbone, settings)
     if holdout is None and holdout_labels is not None:
@@ -99,8 +101,8 @@ def learn(
         for note in (*source.notes, *(given.notes if given else ())):
             progress.note(note)
         had_probe = not new and version.files.probe is not None
-        decision = update(writer, learner, source, given, force=force, skip_bad=skip_bad)
-        result = _result(decision, writer.index.current, force)
+        decision = update(writer, learner, source, given, force=force, skip_bad=skip_bad, dry_run=dry_run)
+        result = _result(decision, writer.index.current, force, dry_run)
         has_probe = result.changed and writer.version().files.probe is not None
     if has_probe and not had_probe:
         progress.note(_probe_notice(path, learner.method.recipe[ProbeSpec]))
@@ -156,7 +158,7 @@ def _check_classes(source: Source, known: tuple[str, ...]) -> None:
     check_case(source.classes, known)
 
 
-def _result(decision: Decision | None, current: int | None, force: bool) -> Learned:
+def _result(decision: Decision | None, current: int | None, force: bool, dry_run: bool) -> Learned:
     reasons = [str(finding) for finding in decision.verdict.findings] if decision else []
     accepted = bool(force) or not reasons
     return Learned(
@@ -164,7 +166,8 @@ def _result(decision: Decision | None, current: int | None, force: bool) -> Lear
         version=current,
         new_classes=list(decision.new_classes) if decision else [],
         reasons=reasons,
-        changed=accepted and decision is not None,
+        changed=accepted and decision is not None and not dry_run,
+        dry_run=bool(dry_run),
         forced=accepted and bool(reasons),
         unjudged=list(decision.verdict.unjudged) if decision else [],
         choices=list(decision.choices) if decision else [],

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from perdure.auditing.drift import Drift
 from perdure.auditing.intervals import Estimate, share
 from perdure.auditing.verdict import Confusion, Slip, Verdict
 from perdure.settings.spec import Spec
@@ -22,6 +23,8 @@ class Learned(Spec):
     changed: bool
     """False after a refusal, and when the model had already learned the whole batch."""
     forced: bool = False
+    dry_run: bool = False
+    """Nothing was stored, and `accepted` says what would have happened."""
     unjudged: list[str]
     choices: list[str]
     verdict: Verdict | None
@@ -117,6 +120,9 @@ class LoggedVersion(Spec):
     time: datetime
     forced: bool
     held_out_accuracy: float | None
+    drift: Drift | None
+    renamed: dict[str, str]
+    pruned: bool
     recipe: dict[str, Any]
 
 

@@ -41,26 +41,27 @@ class _Parent(NamedTuple):
 
 
 class Model:
-    """The version that was current when it was opened. Open it once to predict many times."""
+    """The version that was current when it was opened, or the one named. Open it once to predict many times."""
 
     def __init__(
         self,
         path: str | os.PathLike[str],
         *,
+        version: int | None = None,
         backbone: nn.Module | None = None,
         device: str | torch.device | None = None,
     ) -> None:
         store = Store(as_model(path))
-        version = store.version()
+        record = store.whole(None if version is None else as_count(version, "version"))
         where = devices.pick(None if device is None else str(device))
-        learner = Learner.open(store, version, registry.resolve(version.recipe), backbone, where)
+        learner = Learner.open(store, record, registry.resolve(record.recipe), backbone, where)
         learner.check_servable()
         self._net, self._recipe = learner.net, learner.method.recipe
         self._detector = Detector.of(self._net)
         self._encode = self._net.encoder()
-        self._store, self._version, self._module = store, version, backbone
-        self.version = version.number
-        self.classes = list(version.classes)
+        self._store, self._version, self._module = store, record, backbone
+        self.version = record.number
+        self.classes = list(record.classes)
         self.kind = self._net.backbone.intake.kind
 
     def predict(
@@ -153,7 +154,7 @@ class Model:
         return self._store.tasks(self._version)
 
     def _parent(self) -> _Parent | None:
-        if self._version.parent is None:
+        if self._version.parent in (None, *self._store.index.pruned):
             return None
         try:
             version = self._store.version(self._version.parent)
@@ -198,10 +199,10 @@ def _answers(logits: Tensor, labels: np.ndarray) -> np.ndarray:
 
 
 def load(
-    model: str | os.PathLike[str], *, backbone: nn.Module | None = None, device: str | torch.device | None = None
+    model: str | os.PathLike[str], *, version: int | None = None, backbone: nn.Module | None = None, device: str | torch.device | None = None
 ) -> Model:
-    """Open a model's current version. One made with your own module needs a fresh instance of it as `backbone`."""
-    return Model(model, backbone=backbone, device=device)
+    """Open the current version, or another. One made with your own module needs a fresh instance as `backbone`."""
+    return Model(model, version=version, backbone=backbone, device=device)
 
 
 def predict(
@@ -228,6 +229,7 @@ def evaluate(
     data: Any,
     labels: Any = None,
     *,
+    version: int | None = None,
     skip_bad: bool = False,
     input_column: str | None = None,
     label_column: str | None = None,
@@ -235,5 +237,5 @@ def evaluate(
     device: str | torch.device | None = None,
 ) -> Evaluation:
     """Open a model and call `Model.evaluate`."""
-    opened = load(model, backbone=backbone, device=device)
+    opened = load(model, version=version, backbone=backbone, device=device)
     return opened.evaluate(data, labels, skip_bad=skip_bad, input_column=input_column, label_column=label_column)

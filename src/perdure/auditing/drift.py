@@ -33,6 +33,10 @@ class Drift(Spec):
         return sorted(self.layers.items(), key=lambda item: -item[1])
 
     @property
+    def furthest_in_words(self) -> str:
+        return ", ".join(f"{layer} ({share:.2%})" for layer, share in self.furthest[:3])
+
+    @property
     def cosine(self) -> float | None:
         """With the previous update."""
         return self.cosines[-1] if self.cosines else None

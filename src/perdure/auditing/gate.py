@@ -45,10 +45,9 @@ def judge(evidence: Evidence, gate: GateSpec) -> Verdict:
 def _drifted(evidence: Evidence, gate: GateSpec) -> list[Finding]:
     if gate.drift is None or evidence.drift is None or evidence.drift.relative <= gate.drift:
         return []
-    layers = ", ".join(f"{layer} ({share:.2%})" for layer, share in evidence.drift.furthest[:3])
     found = (
         f"The backbone's weights moved by {100 * evidence.drift.relative:.3g}% of their norm, and gate.drift allows "
-        f"{100 * gate.drift:.3g}%. The layers that moved furthest are {layers}."
+        f"{100 * gate.drift:.3g}%. The layers that moved furthest are {evidence.drift.furthest_in_words}."
     )
     advice = "Lower train.lr or train.epochs, or bound.reach in a recipe with +bound, or raise gate.drift."
     return [Finding(rule="drifted", classes=(), evidence=found, advice=advice)]

@@ -6,6 +6,7 @@ from perdure.api.results import Choice, Evaluation, Learned, Log, Prediction, Pr
 from perdure.auditing.verdict import METRIC_NAMES, Slip, Verdict
 from perdure.cli.text import counted, plain, table
 from perdure.errors import listing
+from perdure.store.pruning import Pruned
 
 MOST_ROWS = 12
 
@@ -14,8 +15,10 @@ def learned(result: Learned) -> Iterator[str]:
     if result.verdict is None:
         yield f"Version {result.version} has already learned this batch. Nothing was changed."
         return
-    if result.accepted:
-        added = counted(len(result.new_classes), "new class", "new classes")
+    added = counted(len(result.new_classes), "new class", "new classes")
+    if result.dry_run:
+        yield f"Dry run: this batch, with {added}, would be {'accepted' if result.accepted else 'refused'}."
+    elif result.accepted:
         yield f"{'Forced' if result.forced else 'Accepted'}: version {result.version}, with {added}."
     else:
         yield f"Refused: {f'version {result.version} is still current' if result.version else 'no model was made'}."
@@ -24,6 +27,8 @@ def learned(result: Learned) -> Iterator[str]:
     if not result.accepted:
         yield from ("", "To accept it anyway, add --force.")
     yield from _held_out(result.verdict)
+    if (drift := result.verdict.drift) and drift.distance:
+        yield from ("", f"Drift: {', '.join(drift.phrases())}.")
     yield from _slipping(result.verdict.slipping)
     if result.verdict.metrics:
         yield from _metrics(result.verdict.metrics, result.verdict.chance)
@@ -82,6 +87,14 @@ def _metrics(means: dict[str, float], chance: dict[str, float]) -> Iterator[str]
     yield from ("", *table([("Standing (1 is best)", *METRIC_NAMES.values()), *figures]))
 
 
+def pruned(result: Pruned) -> str:
+    def versions(numbers: list[int]) -> str:
+        return f"version{'s' * (len(numbers) > 1)} {listing(map(str, numbers), quoted=False)}"
+
+    gone = versions(result.removed) if result.removed else "no version"
+    return f"Pruned {gone} and kept {versions(result.kept)}, which freed {result.freed_bytes / 1e6:,.1f} MB."
+
+
 def prediction(result: Prediction) -> str:
     choices = result.top or [Choice(result.label, result.confidence)]
     line = "\t".join([plain(result.input), *(f"{plain(label)}\t{confidence:.3f}" for label, confidence in choices)])
@@ -135,6 +148,11 @@ def log(result: Log) -> Iterator[str]:
             story += f" ({len(version.new_classes)} new), {counted(version.examples, 'new example')}"
             story += f", on version {version.parent}" if version.parent not in (None, version.version - 1) else ""
             story += "" if version.held_out_accuracy is None else f", {version.held_out_accuracy:.1%} held out"
+            story = ", ".join(f"renamed {old!r} to {new!r}" for old, new in version.renamed.items()) or story
+            story += " (pruned)" if version.pruned else ""
             rows.append(("*" if version.version == result.current else "", version.version, time, story))
+            if version.drift and version.drift.distance:
+                rows.append(("", "", "", f"  {', '.join(version.drift.phrases())}"))
+                rows.append(("", "", "", f"  furthest: {version.drift.furthest_in_words}"))
     yield from table(rows)
     yield f"\nVersion {result.current} is current."

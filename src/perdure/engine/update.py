@@ -33,13 +33,13 @@ FEWEST_WITNESSES = 8
 
 
 def update(
-    writer: Writer, learner: Learner, data: Source, holdout: Source | None, *, force: bool, skip_bad: bool
+    writer: Writer, learner: Learner, data: Source, holdout: Source | None, *, force: bool, skip_bad: bool, dry_run: bool = False
 ) -> Decision | None:
     """Learn a batch, judge the result, and commit it or the refusal. None if the batch holds nothing new."""
     with closing(Spool(writer.scratch, learner.net.backbone)) as spool:
         listed = spool.take_in(data, skip_bad)
         given = spool.take_in(holdout, skip_bad) if holdout else None
-        return _Update(writer, learner, spool, listed).run(given, tabular=data.tabular, force=force)
+        return _Update(writer, learner, spool, listed).run(given, tabular=data.tabular, force=force, dry_run=dry_run)
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class _Update:
         self.learned = Marks.joined(Marks.load(writer.read(version.files.ledger)) for version in self.lineage)
         self.probe = Probe.load(writer, self.parent.files) if self.parent else Probe()
 
-    def run(self, holdout: Listed | None, *, tabular: bool, force: bool) -> Decision | None:
+    def run(self, holdout: Listed | None, *, tabular: bool, force: bool, dry_run: bool) -> Decision | None:
         division = self._divide()
         if not len(division.unlearned):
             return None
@@ -120,6 +120,8 @@ class _Update:
             choices=tuple(self.method.choices),
             verdict=judge(evidence, self.recipe[GateSpec]),
         )
+        if dry_run:
+            return decision
         refused = bool(decision.verdict.findings)
         if force or not refused:
             named = [self.classes.index(slip.name) for slip in decision.verdict.slipping]

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from perdure.reports.experiments.tables import Cell, Number, Table
 
@@ -20,12 +20,16 @@ _LATEX = str.maketrans(
 
 
 def as_csv(tables: Sequence[Table]) -> str:
-    """One block for each table. The byte order mark is what makes Excel read UTF-8."""
+    """One block for each table."""
+    blocks = ([[table.title], *_spread(table), *([[table.note]] if table.note else []), []] for table in tables)
+    return spreadsheet(row for block in blocks for row in block)
+
+
+def spreadsheet(rows: Iterable[Sequence[str | float]]) -> str:
+    """CSV in which text stays text. The byte order mark is what makes Excel read UTF-8."""
     text = io.StringIO()
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
-    for table in tables:
-        rows = [[table.title], *_spread(table), *([[table.note]] if table.note else []), []]
-        writer.writerows([_inert(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+    writer.writerows([_inert(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
     return "\ufeff" + text.getvalue()
 
 
