@@ -22,9 +22,9 @@ class MeanField(nn.Module):
     noise: Tensor
     """(outputs, samples) draws, which every prediction uses."""
 
-    def __init__(self, inputs: int, outputs: int, samples: int, log_variance: float) -> None:
+    def __init__(self, inputs: int, outputs: int, samples: int, log_variance: float, gain: float) -> None:
         super().__init__()
-        self.start = log_variance
+        self.start, self.gain = log_variance, gain
         self.mean = nn.Parameter(torch.empty(0, inputs + 1))
         self.log_variance = nn.Parameter(torch.empty(0, inputs + 1))
         self.register_buffer("noise", torch.empty(0, samples))
@@ -41,7 +41,7 @@ class MeanField(nn.Module):
     @torch.no_grad()
     def reset(self, first: int = 0) -> None:
         """Start afresh, from this row on."""
-        self.mean[first:].normal_(std=self.mean.shape[1] ** -0.5)
+        self.mean[first:].normal_(std=self.mean.shape[1] ** -0.5).mul_(self.gain)
         self.log_variance[first:] = self.start
 
 
@@ -59,7 +59,9 @@ class BayesianMlp(Head):
 
     def __init__(self, width: int, hidden: Sequence[int], samples: int, log_variance: float) -> None:
         super().__init__()
-        self.stack = [MeanField(*sides, samples, log_variance) for sides in pairwise([width, *hidden, 0])]
+        # A single layer has no symmetry to break, and a small batch has too few steps to undo a random start.
+        gain = 1.0 if hidden else 0.0
+        self.stack = [MeanField(*sides, samples, log_variance, gain) for sides in pairwise([width, *hidden, 0])]
         self.layers = nn.ModuleList(self.stack)
         self.copies = Shelf()
         """Weights that answer for one output head, in place of the layers' own."""
@@ -114,11 +116,13 @@ class BayesianMlp(Head):
         noise, copies = [layer.noise.T[:, None] for layer in self.stack], self.copies.tensors()
         at_once = max(1, MOST_ACTIVATIONS // max(1, *(each.numel() for each in noise)))
         for rows in (slice(start, start + at_once) for start in range(0, len(features), at_once)):
-            shared = None
+            shared: Tensor | None = None
             for owner in self.owners.unique().tolist():
                 if f"{owner}.layers.0.mean" in copies:
                     logits = self._logits(features[rows], self.gaussians(copies, f"{owner}."), noise)
-                elif (logits := shared) is None:
+                elif shared is not None:
+                    logits = shared
+                else:
                     logits = shared = self._logits(features[rows], self.gaussians(self.weights()), noise)
                 classes = self.owners == owner
                 yield rows, classes, logits[..., classes].log_softmax(2)
