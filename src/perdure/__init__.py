@@ -10,7 +10,8 @@ if TYPE_CHECKING:
     from perdure.api.catalogue import backbones, describe, recipes, register
     from perdure.api.demonstration import demo
     from perdure.api.experiments import grid, run
-    from perdure.api.history import classes, log, rollback
+    from perdure.api.exporting import export
+    from perdure.api.history import classes, log, prune, rename_class, rollback
     from perdure.api.learning import learn
     from perdure.api.merging import add_classes, merge
     from perdure.api.reporting import report
@@ -27,14 +28,17 @@ __all__ = [
     "demo",
     "describe",
     "evaluate",
+    "export",
     "grid",
     "learn",
     "load",
     "log",
     "merge",
     "predict",
+    "prune",
     "recipes",
     "register",
+    "rename_class",
     "report",
     "rollback",
     "run",
@@ -44,7 +48,8 @@ _HOMES = {
     "catalogue": ("backbones", "describe", "recipes", "register"),
     "demonstration": ("demo",),
     "experiments": ("grid", "run"),
-    "history": ("classes", "log", "rollback"),
+    "exporting": ("export",),
+    "history": ("classes", "log", "prune", "rename_class", "rollback"),
     "learning": ("learn",),
     "merging": ("add_classes", "merge"),
     "reporting": ("report",),

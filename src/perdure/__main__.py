@@ -2,6 +2,7 @@
 
 import gc
 import os
+import sys
 
 from perdure import allocator
 
@@ -19,7 +20,9 @@ def run() -> None:
     try:
         main()
     finally:
-        gc.freeze()
+        # Where training has imported Triton, it would report its uncollected objects as leaks.
+        if "triton" not in sys.modules:
+            gc.freeze()
 
 
 if __name__ == "__main__":

@@ -19,6 +19,12 @@ def listing(names: Iterable[object], most: int = 8) -> str:
     return ", ".join(quoted[:most]) + rest
 
 
+def numbers(values: Iterable[int]) -> str:
+    """As in "1, 2 and 5"."""
+    *first, last = map(str, values)
+    return f"{', '.join(first)} and {last}" if first else last
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the closest known word, or nothing when none is close."""
     close = get_close_matches(word, list(known), n=1)

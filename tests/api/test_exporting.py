@@ -8,7 +8,7 @@ import pytest
 import safetensors
 import timm
 import torch
-from api.journeys import creation, pictures, run, snapshot, state, teach, vectors
+from api.journeys import creation, pictures, snapshot, state, teach, vectors
 from nets.test_hub import WORDS, save_modules, save_text
 from PIL import Image
 from tokenizers import Tokenizer

@@ -37,7 +37,7 @@ def export(
     int8: bool = False,
     backbone: nn.Module | None = None,
 ) -> Exported:
-    """Write the file `out`, with a tokenizer or a model card beside it. The format is onnx, unless `out` names another."""
+    """Write the file `out`, with a tokenizer or a model card beside it. Its suffix picks the format."""
     check_flags(int8=int8)
     check_names(format=format)
     store = Store(as_model(model))

@@ -199,7 +199,11 @@ def _answers(logits: Tensor, labels: np.ndarray) -> np.ndarray:
 
 
 def load(
-    model: str | os.PathLike[str], *, version: int | None = None, backbone: nn.Module | None = None, device: str | torch.device | None = None
+    model: str | os.PathLike[str],
+    *,
+    version: int | None = None,
+    backbone: nn.Module | None = None,
+    device: str | torch.device | None = None,
 ) -> Model:
     """Open the current version, or another. One made with your own module needs a fresh instance as `backbone`."""
     return Model(model, version=version, backbone=backbone, device=device)

@@ -18,6 +18,7 @@ FIGURES = (
     "backward_transfer",
     "forgetting",
     "average_incremental_accuracy",
+    "new_class_accuracy",
     "spread",
     "forward_transfer",
     "accuracy_after_one_epoch",
@@ -25,7 +26,7 @@ FIGURES = (
     "untrained_accuracy",
 )
 COSTS = ("seconds", "peak_bytes", "stored_bytes")
-COMPARED = ("final_accuracy", "learning_accuracy", "retention", "forgetting")
+COMPARED = ("final_accuracy", "learning_accuracy", "retention", "forgetting", "average_incremental_accuracy")
 PAIRED_BY = ("seed", "benchmark.order")
 SHAPE_THE_DATA = ("benchmark.score_on", "benchmark.train_per_class", "benchmark.test_per_class")
 

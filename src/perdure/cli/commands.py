@@ -8,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 import perdure
+from perdure.api import sheets
 from perdure.api.arguments import as_path
 from perdure.auditing.runs import Preset, Scenario
 from perdure.cli import show, show_audits, show_merges
@@ -79,6 +80,7 @@ def learn(
     holdout: Annotated[str | None, Option(metavar="DATA", help="More examples to judge the update on.")] = None,
     settings: Settings = None,
     force: Annotated[bool, Option("--force", help="Accept the update even if the gate refuses it.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Train and judge, and store nothing.")] = False,
     skip_bad: SkipBad = False,
     input_column: InputColumn = None,
     label_column: LabelColumn = None,
@@ -95,6 +97,7 @@ def learn(
         holdout=holdout,
         settings=_pairs(settings),
         force=force,
+        dry_run=dry_run,
         skip_bad=skip_bad,
         input_column=input_column,
         label_column=label_column,
@@ -115,6 +118,7 @@ def predict(
     false_alarms: Annotated[
         float | None, Option(metavar="RATE", help="The share of known inputs that may be marked unknown.")
     ] = None,
+    csv: Annotated[str | None, Option(metavar="FILE", help="Write the answers there, for a spreadsheet.")] = None,
     skip_bad: SkipBad = False,
     input_column: InputColumn = None,
     device: Device = None,
@@ -124,6 +128,7 @@ def predict(
     if not inputs and not text:
         raise PerdureError("There is nothing to predict. Name images, folders or a table, or give --text.")
     paths = [as_path(name, "INPUT") for name in inputs or ()]
+    sheet = None if csv is None else sheets.place_for(csv, model, paths)
     opened = perdure.load(model, device=device)
     if opened.kind == "vector":
         raise PerdureError(f"{model} takes vectors, which only Python can give it: use perdure.predict.")
@@ -139,7 +144,11 @@ def predict(
         skip_bad=skip_bad,
         input_column=input_column,
     )
-    answer(json.dumps(result.as_dict()) if as_json else show.prediction(result) for result in results)
+    if sheet:
+        sheets.write_csv(sheet, results)
+        tell(f"Wrote {sheet}.")
+    if as_json or not sheet:
+        answer(json.dumps(result.as_dict()) if as_json else show.prediction(result) for result in results)
     tell(show.unknown_share(results))
 
 
@@ -147,6 +156,7 @@ def predict(
 def evaluate(
     model: Model,
     data: Data,
+    version: Annotated[int | None, Option(metavar="N", min=1, help="By default, the current one.")] = None,
     skip_bad: SkipBad = False,
     input_column: InputColumn = None,
     label_column: LabelColumn = None,
@@ -155,7 +165,13 @@ def evaluate(
 ) -> None:
     """Measure accuracy on labelled data, class by class."""
     result = perdure.evaluate(
-        model, data, skip_bad=skip_bad, input_column=input_column, label_column=label_column, device=device
+        model,
+        data,
+        version=version,
+        skip_bad=skip_bad,
+        input_column=input_column,
+        label_column=label_column,
+        device=device,
     )
     answer([json.dumps(result.model_dump(mode="json"))] if as_json else show.evaluation(result))
 
@@ -177,8 +193,33 @@ def rollback(
 
 
 @app.command()
+def prune(
+    model: Model,
+    keep: Annotated[int, Option(metavar="N", min=1, help="How many versions stay, the current one first.")] = 2,
+    probe: Annotated[bool, Option("--probe", help="Delete their probe too.")] = False,
+) -> None:
+    """Delete the weights and stored inputs of old versions, for good."""
+    answer([show.pruned(perdure.prune(model, keep=keep, probe=probe))])
+
+
+@app.command()
+def export(
+    model: Model,
+    out: Annotated[str, Argument(metavar="OUT", help="The file to write.")],
+    format: Annotated[str | None, Option(metavar="onnx|safetensors", help="By default, as OUT ends, or onnx.")] = None,
+    int8: Annotated[bool, Option("--int8", help="Round the backbone's weights to 8 bits.")] = False,
+) -> None:
+    """Write the current version as a file to ship."""
+    result = perdure.export(model, out, format=format, int8=int8)
+    answer([plain(f"Wrote version {result.version} as {' and '.join(map(str, result.files))}.")])
+    if result.checked:
+        answer([f"It gives the model's own label for {result.agreed} of {result.checked} probe inputs."])
+
+
+@app.command()
 def classes(
     model: Model,
+    rename: Annotated[tuple[str, str] | None, Option(metavar="OLD NEW", help="Rename one, in a new version.")] = None,
     add: Annotated[
         list[str] | None, Option(metavar="NAME", help="Add a class by its name alone, on CLIP. May be repeated.")
     ] = None,
@@ -186,6 +227,10 @@ def classes(
     as_json: Json = False,
 ) -> None:
     """List the class names, in output order."""
+    if add and rename:
+        raise PerdureError("--add and --rename each make a version. Give one at a time.")
+    if rename:
+        tell(f"Version {perdure.rename_class(model, *rename)} is current.")
     if add:
         result = perdure.add_classes(model, add, device=device)
         answer([json.dumps(result.model_dump(mode="json"))] if as_json else show_merges.merged(result))

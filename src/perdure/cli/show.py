@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from perdure.api.results import Choice, Evaluation, Learned, Log, Prediction, Predictions
 from perdure.auditing.verdict import METRIC_NAMES, Slip, Verdict
 from perdure.cli.text import counted, plain, table
-from perdure.errors import listing
+from perdure.errors import listing, numbers
 from perdure.store.pruning import Pruned
 
 MOST_ROWS = 12
@@ -88,8 +88,8 @@ def _metrics(means: dict[str, float], chance: dict[str, float]) -> Iterator[str]
 
 
 def pruned(result: Pruned) -> str:
-    def versions(numbers: list[int]) -> str:
-        return f"version{'s' * (len(numbers) > 1)} {listing(map(str, numbers), quoted=False)}"
+    def versions(some: list[int]) -> str:
+        return f"version{'s' * (len(some) > 1)} {numbers(some)}"
 
     gone = versions(result.removed) if result.removed else "no version"
     return f"Pruned {gone} and kept {versions(result.kept)}, which freed {result.freed_bytes / 1e6:,.1f} MB."

@@ -33,7 +33,14 @@ FEWEST_WITNESSES = 8
 
 
 def update(
-    writer: Writer, learner: Learner, data: Source, holdout: Source | None, *, force: bool, skip_bad: bool, dry_run: bool = False
+    writer: Writer,
+    learner: Learner,
+    data: Source,
+    holdout: Source | None,
+    *,
+    force: bool,
+    skip_bad: bool,
+    dry_run: bool = False,
 ) -> Decision | None:
     """Learn a batch, judge the result, and commit it or the refusal. None if the batch holds nothing new."""
     with closing(Spool(writer.scratch, learner.net.backbone)) as spool:

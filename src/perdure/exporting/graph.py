@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import reduce
+from typing import Any
 
 import numpy as np
 import onnx
@@ -60,7 +61,8 @@ def _traced(module: nn.Module, inputs: dict[str, Tensor], free: dict[int, str], 
     model = program.model_proto
     graph = model.graph
     # torch notes where each node came from, with this machine's paths.
-    for each in (model, graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
+    described: list[Any] = [model, graph, *graph.node, *graph.input, *graph.output, *graph.initializer]
+    for each in described:
         each.ClearField("metadata_props")
         each.ClearField("doc_string")
     graph.ClearField("value_info")
@@ -110,7 +112,8 @@ def _resizing(pixels: Pixels) -> ModelProto:
             values = CastLike (planes, half)
             leading = Shape <end = 2> (values)
             sizes = Concat <axis = 0> (leading, target)
-            scaled = Resize <mode = "cubic", antialias = 1, cubic_coeff_a = -0.5, exclude_outside = 1> (values, , , sizes)
+            scaled = Resize <mode = "cubic", antialias = 1, cubic_coeff_a = -0.5, exclude_outside = 1>
+                (values, , , sizes)
             centre = Slice (scaled, low, high, last)
             rounded = Round (centre)
             clipped = Clip (rounded, black, white)
@@ -120,7 +123,7 @@ def _resizing(pixels: Pixels) -> ModelProto:
 
 
 def _round_weights(model: ModelProto) -> None:
-    """Each large tensor becomes int8 with a scale a row. Activations stay float32, so no answer depends on its batch."""
+    """Each large tensor becomes int8 with a scale a row. Activations stay float32, so a batch sways no answer."""
     graph = model.graph
     for tensor in list(graph.initializer):
         name, weights = tensor.name, numpy_helper.to_array(tensor)

@@ -39,9 +39,7 @@ class TextFeatures(nn.Module):
                 pooled = states[:, 0]
             case "last":
                 pooled = states.gather(1, (real.sum(1, keepdim=True) - 1).expand(-1, -1, states.shape[2]))[:, 0]
-        for spec, layer in zip(self.backbone.tokens.dense, self.backbone.dense, strict=True):
-            pooled = layer(pooled).tanh() if spec.tanh else layer(pooled)
-        return pooled
+        return self.backbone.projected(pooled)
 
     def _states(self, ids: Tensor, mask: Tensor) -> Tensor:
         if not isinstance(bert := self.backbone, Bert):

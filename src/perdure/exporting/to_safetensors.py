@@ -33,8 +33,8 @@ def card(version: Version, release: Release, kind: str) -> str:
     lines = [
         f"# A classifier of {kind}s",
         "",
-        f"Version {version.number} of a model that was taught batch by batch with perdure {version.libraries['perdure']}.",
-        f"Its recipe is {_text(release.method)}, on the backbone {_text(release.backbone)}, whose licence applies to it.",
+        f"Version {version.number} of a model taught batch by batch with perdure {version.libraries['perdure']}.",
+        f"Its recipe is {_text(release.method)}, on the backbone {_text(release.backbone)}, whose licence applies.",
         "",
         f"Held-out accuracy: {release.overall or 'unmeasured'}. Those examples came from the batches that it learned,",
         "so accuracy in use can be lower. It answers any input with one of its classes.",

@@ -91,7 +91,10 @@ class TextBackbone(Backbone):
             distinct, counts = (part.tolist() for part in piece.unique_consecutive(return_counts=True))
             runs = [ids[run, :length].long() for run, length in zip(rows.split(counts), distinct, strict=True)]
             pooled += [self._pool(states.float()) for states in self.states(runs)]
-        features = torch.cat(pooled)[order.argsort()]
+        return self.projected(torch.cat(pooled)[order.argsort()])
+
+    def projected(self, features: Tensor) -> Tensor:
+        """From pooled states."""
         for spec, layer in zip(self.tokens.dense, self.dense, strict=True):
             features = layer(features).tanh() if spec.tanh else layer(features)
         return features

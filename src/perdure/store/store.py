@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from perdure.errors import PerdureError, listing
+from perdure.errors import PerdureError, numbers
 from perdure.files.atomic import explained
 from perdure.settings.spec import Spec
 from perdure.store.records import FILE_NAME, FORMAT, Decision, Index, Version
@@ -83,7 +83,7 @@ class Store:
     def whole(self, number: int | None = None) -> Version:
         """As `version`, for one whose weights are wanted."""
         if number in self.index.pruned:
-            left = listing([str(each) for each in self.index.versions if each not in self.index.pruned])
+            left = numbers(each for each in self.index.versions if each not in self.index.pruned)
             raise PerdureError(f"Version {number} of {self.path} was pruned. The versions that are left are {left}.")
         return self.version(number)
 

@@ -8,7 +8,7 @@ from pydantic import Field
 from torch import Tensor
 
 from perdure.core.net import Net
-from perdure.core.stage import Fit, Stage
+from perdure.core.stage import Fit
 from perdure.core.state import Shelf
 from perdure.core.task import Task
 from perdure.methods.projection.projecting import Projecting
@@ -28,7 +28,6 @@ class NsclSpec(Section):
         description="Divide a layer's step by the root of its free directions, as the authors' code does.",
     )
     strength: float = Field(default=100.0, ge=0, description="The weight of the penalty on normalisation layers.")
-    first_lr: float | None = Field(default=None, gt=0, description="train.lr for the first task; unset, the same.")
     examples: int | None = Field(default=1024, ge=1, description="So many are measured after a task; unset, all.")
 
 
@@ -50,12 +49,6 @@ class AdamNscl(Projecting):
     def grow(self, net: Net, task: Task) -> None:
         super().grow(net, task)
         self.anchor.grow(net)
-
-    def plan(self, net: Net, task: Task) -> list[Stage]:
-        stage, *rest = super().plan(net, task)
-        if not task.index and isinstance(stage, Fit) and (rate := self.recipe[NsclSpec].first_lr):
-            stage = replace(stage, train=stage.train.model_copy(update={"lr": rate}))
-        return [stage, *rest]
 
     def projected(self, net: Net, task: Task) -> Fit:
         stage, penalty = super().projected(net, task), Penalty(self.anchor, 2 * self.recipe[NsclSpec].strength)

@@ -7,7 +7,7 @@ from statistics import fmean, stdev
 from perdure.auditing.distribution import METRICS
 from perdure.auditing.runs import Audit
 from perdure.auditing.study import COMPARED, FIGURES, Average, Comparison, Difference, Study, Variant
-from perdure.reports.experiments import experts, series
+from perdure.reports.experiments import drift, experts, series
 from perdure.reports.experiments.tables import (
     COST_UNITS,
     DIVISOR,
@@ -61,6 +61,7 @@ def grid_tables(protocol: Protocol) -> dict[str, Table]:
         "budgets": experts.by_budget(protocol.runs),
         "spaces": _label_spaces(protocol),
         "further": _averages("Further figures, in percent", protocol, FIGURES[len(MAIN) :], AVERAGED),
+        "drift": drift.by_variant(protocol.runs),
         "cost": _cost(protocol),
         "collapse": _collapse(protocol),
     }
