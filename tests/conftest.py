@@ -1,12 +1,5 @@
-import pytest
-import torch
+import os
 
-
-@pytest.fixture(autouse=True)
-def one_thread(monkeypatch):
-    """On a busy machine, threads that wait for each other make hundreds of tiny updates many times slower."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    yield
-    torch.set_num_threads(before)
+# On a busy machine, threads that wait for each other make hundreds of tiny updates many times slower. Set before torch
+# is imported, this holds in fixtures of any scope and in every process that a test starts.
+os.environ["OMP_NUM_THREADS"] = "1"

@@ -11,9 +11,10 @@ if TYPE_CHECKING:
     from perdure.api.demonstration import demo
     from perdure.api.experiments import grid, run
     from perdure.api.exporting import export
-    from perdure.api.history import classes, log, prune, rename_class, rollback
+    from perdure.api.history import classes, log, rename_class, rollback
     from perdure.api.learning import learn
     from perdure.api.merging import add_classes, merge
+    from perdure.api.pruning import prune
     from perdure.api.reporting import report
     from perdure.api.serving import Model, evaluate, load, predict
 
@@ -49,9 +50,10 @@ _HOMES = {
     "demonstration": ("demo",),
     "experiments": ("grid", "run"),
     "exporting": ("export",),
-    "history": ("classes", "log", "prune", "rename_class", "rollback"),
+    "history": ("classes", "log", "rename_class", "rollback"),
     "learning": ("learn",),
     "merging": ("add_classes", "merge"),
+    "pruning": ("prune",),
     "reporting": ("report",),
     "serving": ("Model", "evaluate", "load", "predict"),
 }

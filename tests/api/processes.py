@@ -14,7 +14,7 @@ from api.journeys import run, teach
 
 CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(
-    ["perdure.api.learning", "perdure.cli", "torch._dynamo", "pytest", "scipy.stats", "rich.console"]
+    ["perdure.api.learning", "perdure.cli", "torch._dynamo", "pytest", "scipy.stats", "sklearn.cluster", "rich.console"]
 )
 KILLED = -signal.SIGKILL
 

@@ -4,6 +4,7 @@ import shutil
 from contextlib import suppress
 
 import pytest
+import safetensors.numpy
 from api.journeys import TEXTS, creation, run, snapshot, state, table, teach, vectors
 from api.processes import disk_full, failing
 
@@ -69,7 +70,28 @@ def test_without_its_probe_a_model_predicts_the_same_and_learns(tmp_path):
     assert not (model / "probe").exists()
     assert perdure.predict(model, vectors("abcd", 2, 4)[0]) == before
     assert teach(model, "ef").unjudged == list("abcd")
+    counts = safetensors.numpy.load(state(model)["method"])["estimators.lda.counts"]
+    assert counts.tolist() == [30] * 4 + [20] * 2
     assert perdure.evaluate(model, *vectors("abcdef", seed=3)).accuracy == 1
+
+
+def test_old_classes_with_no_probe_are_not_marked_unknown_once_the_backbone_has_moved(model):
+    perdure.prune(model, probe=True)
+    teach(model, "ij", force=True)
+    assert perdure.evaluate(model, *vectors("abcdgh", seed=3)).false_alarms < 0.3
+
+
+def test_copies_that_name_a_class_differently_are_not_merged_until_they_agree(tmp_path):
+    teach(first := tmp_path / "first", "ab")
+    teach(second := shutil.copytree(first, tmp_path / "second"), "d")
+    teach(first, "c")
+    perdure.rename_class(first, "a", "z")
+    with pytest.raises(PerdureError, match="call one of its classes 'a' and 'z'"):
+        perdure.merge(tmp_path / "both", first, second)
+    perdure.rename_class(second, "a", "z")
+    perdure.prune(second, keep=9, probe=True)
+    perdure.merge(tmp_path / "both", first, second)
+    assert Store(tmp_path / "both").version().examples == (30,) * 4
 
 
 def test_a_damaged_current_version_stops_prune(model):
@@ -113,7 +135,8 @@ def test_a_renamed_class_keeps_its_place_its_examples_and_its_history(tmp_path):
     assert [x.label for x in perdure.predict(model, inputs)] == ["<z>"] * 3 + labels[3:]
     assert "renamed 'a' to '<z>'" in run("log", model).out
     assert not perdure.learn(model, vectors("a")[0], ["<z>"] * 30).changed
-    assert not teach(model, "a").accepted
+    retried = teach(model, "ab")
+    assert (retried.accepted, retried.changed) == (True, False)
     assert teach(model, "e").verdict.per_class["<z>"].before == 1
     assert [x.label for x in perdure.predict(model, inputs[:1], task=1)] == ["<z>"]
     perdure.report(model, tmp_path / "page.html")

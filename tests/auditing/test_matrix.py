@@ -15,6 +15,7 @@ def test_a_task_that_falls_from_90_to_50_is_forgotten_by_40():
         {
             "final_accuracy": 0.65,
             "learning_accuracy": 0.85,
+            "new_class_accuracy": 0.8,
             "retention": -0.2,
             "backward_transfer": -0.4,
             "forgetting": 0.4,

@@ -1,5 +1,6 @@
 """What only a real process shows: its imports, pipes and signals."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -45,7 +46,19 @@ def test_a_reader_that_has_had_enough_is_no_error(tmp_path):
     run("learn", "texts", table(tmp_path / "data.csv", "ab", 300), *TEXTS)
     with closed_pipe() as pipe:
         ran = subprocess.run([*PERDURE, "predict", "texts", "data.csv"], stdout=pipe, stderr=subprocess.PIPE)
-    assert (ran.returncode, ran.stderr) == (0, b"")
+    assert (ran.returncode, [line[:8] for line in ran.stderr.splitlines()]) == (0, [b"Unknown:"])
+
+
+def test_a_stop_that_a_library_swallows_comes_again(monkeypatch):
+    def swallowing(**options):
+        with contextlib.suppress(BaseException):
+            signal.raise_signal(signal.SIGTERM)
+        for _ in range(1000):
+            time.sleep(0.01)
+
+    monkeypatch.setattr("perdure.cli.app", swallowing)
+    monkeypatch.setattr("perdure.cli.SECONDS_TO_STOP", 0.2)
+    assert run().status == 128 + signal.SIGTERM
 
 
 def test_a_refusal_keeps_its_status_when_nobody_reads_results_or_messages(tmp_path):

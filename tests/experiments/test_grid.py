@@ -9,9 +9,7 @@ from perdure.auditing.study import intransigence
 from perdure.experiments import run as running
 
 SETTINGS = "[set]\n" + "\n".join(
-    f"{key} = {value!r}"
-    for key, value in QUICK.items()
-    if key not in ("ridge.features", "memory.size", "proxy.tune_epochs")
+    f"{key} = {value!r}" for key, value in QUICK.items() if key.startswith(("backbone", "image_size", "train."))
 )
 
 

@@ -61,7 +61,10 @@ def test_so_does_one_with_batch_norm_momentum_augmentation_and_task_ids(tmp_path
 
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_the_last_row_equals_direct_counts_of_the_served_models_predictions(tmp_path, data, recipe):
-    result, test = quick(recipe, tmp_path / "run", data, "fashion-mnist-b6-3"), load("fashion-mnist", data)
+    result, test = (
+        quick(recipe, tmp_path / "run", data, "fashion-mnist-b6-3", {"test_per_class": "unset"}),
+        load("fashion-mnist", data),
+    )
     labels, images = np.array(test.classes)[test.test.labels], list(test.test.images[..., 0])
     right = np.array([answer.label for answer in perdure.predict(tmp_path / "run", images)]) == labels
     groups = np.split(np.array(result.setup.classes), [6, 8, 9])

@@ -70,7 +70,7 @@ def test_a_common_version_is_needed_from_one_copy_only(tmp_path):
     teach(ours, "c"), teach(theirs, "d")
     for pruned, status in ((theirs, 0), (ours, 2)):
         with changing(pruned) as writer:
-            prune(writer, 1, probe=False)
+            prune(writer, 1, None)
         done = run("merge", tmp_path / f"out{status}", ours, theirs)
         assert (done.status, "each has pruned it" in done.err) == (status, bool(status))
     assert Store(tmp_path / "out0").version().examples == (30,) * 4

@@ -6,9 +6,10 @@ from perdure import PerdureError
 from perdure.core.state import dump, floats
 from perdure.methods import registry
 from perdure.methods.finetune import Finetune
+from perdure.methods.incremental.bound import RIVALS
 
 OFF = {"across": False, "within": False, "bounded": False}
-HOSTS = [name for name, kind in registry.METHODS.items() if issubclass(kind, Finetune) and not kind.needs_old_data]
+HOSTS = [name for name, kind in registry.METHODS.items() if issubclass(kind, Finetune) and name not in RIVALS]
 START, AVERAGE = "start from the base", "take the average"
 
 
@@ -157,6 +158,7 @@ def test_rows_for_pairs_of_classes_are_averaged_and_never_enter_the_base():
     ("values", "message"),
     [
         ({"method": "ridge+bound"}, "bound cannot wrap ridge"),
+        ({"method": "connector+bound"}, "bound and connector each decide"),
         ({"method": "gpm+became+bound"}, "Choose one"),
         ({"method": "er+bound", "bound.radius": 1, "relative_radius": 1}, "bound.radius or bound.relative_radius"),
         ({"method": "podnet", "fill": "stream"}, "podnet needs exemplars of every class"),

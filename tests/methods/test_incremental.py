@@ -90,10 +90,14 @@ def test_podnet():
 
 
 def test_afc():
+    def scaled(x):
+        lengths = x.norm(dim=2, keepdim=True)
+        return x / lengths.maximum(0.1 * lengths.mean(1, keepdim=True).detach())
+
     method, old, step, loss = second_task("afc")
     net, images, term = step.net, step.inputs, 0
     for name, *pair in zip(("layers.1", "layers.5", "layers.7"), maps(net, images), maps(old, images), strict=True):
-        ours, theirs = (F.normalize(x.square().flatten(2), dim=2) for x in pair)
+        ours, theirs = (scaled(x.square().flatten(2)) for x in pair)
         term += (method.importances[name] * (ours - theirs).norm(dim=2)).mean() / 3
     assert_same_slope(net, loss, proxy_loss(net(images), step.labels) + 4 * math.sqrt(4 / 2) * term)
 

@@ -63,9 +63,9 @@ def export(
         files = {place: checked.content} | ({beside: checked.tokenizer.encode()} if checked.tokenizer else {})
         counts = {"checked": checked.inputs, "agreed": checked.agreed}
     else:
-        release = read_story(store).current
-        card = to_safetensors.card(version, release, learner.net.backbone.intake.kind)
-        files[place] = to_safetensors.weights(version, release, learner.net)
+        story = read_story(store)
+        card = to_safetensors.card(version, story.lineage, learner.net.backbone.intake.kind)
+        files[place] = to_safetensors.weights(version, story.current, learner.net)
         files[place.with_name(f"{place.stem}.card.md")] = card.encode(errors="replace")
     # The main file comes last, so that whoever finds it finds the rest.
     for path in reversed([writable(path, store.path, "the export", "model.onnx") for path in files]):

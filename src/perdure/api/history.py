@@ -1,12 +1,12 @@
-"""log, rollback, prune and classes: the verbs that read or move a model's history. None imports torch."""
+"""log, rollback and classes: the verbs that read or move a model's history. None imports torch."""
 
 import os
 
-from perdure.api.arguments import as_count, as_model, check_flags
+from perdure.api.arguments import as_count, as_model
 from perdure.api.results import Log, LoggedEvent, LoggedVersion
 from perdure.data.labels import clean
 from perdure.errors import PerdureError, suggestion
-from perdure.store import pruning, renaming
+from perdure.store import renaming
 from perdure.store.store import Store
 from perdure.store.writer import changing
 
@@ -53,17 +53,6 @@ def rollback(model: str | os.PathLike[str], version: int | None = None) -> int:
             writer.check(target)
             writer.move_to(target.number)
         return target.number
-
-
-def prune(model: str | os.PathLike[str], *, keep: int = 2, probe: bool = False) -> pruning.Pruned:
-    """Delete the weights and stored inputs of all but `keep` versions, for good. The current one is always kept.
-
-    With `probe`, the kept versions lose their probe too.
-    """
-    keep = as_count(keep, "--keep")
-    check_flags(probe=probe)
-    with changing(as_model(model)) as writer:
-        return pruning.prune(writer, keep, probe)
 
 
 def rename_class(model: str | os.PathLike[str], old: str, new: str) -> int:

@@ -4,6 +4,7 @@ import io
 import logging
 import signal
 import sys
+import threading
 
 from perdure import progress
 from perdure.cli.commands import app
@@ -11,6 +12,7 @@ from perdure.cli.text import tell
 from perdure.errors import PerdureError
 
 BAD_INPUT = 2
+SECONDS_TO_STOP = 5.0
 
 
 class _Notes(logging.Handler):
@@ -25,9 +27,13 @@ def main() -> None:
     notes = _Notes()
     progress.logger.addHandler(notes)
     stops: list[int] = []
+    repeats: list[threading.Timer] = []
 
     def stop(number: int, _: object) -> None:
         stops.append(128 + number)
+        # A library can swallow the exception, as some do while they are imported, so it comes until it gets through.
+        repeats.append(threading.Timer(SECONDS_TO_STOP, signal.raise_signal, [number]))
+        repeats[-1].start()
         sys.exit(stops[0])
 
     # A scheduler's stop then cleans up as Ctrl-C does.
@@ -44,6 +50,8 @@ def main() -> None:
             raise
         sys.exit(stops[0])
     finally:
+        for repeat in repeats:
+            repeat.cancel()
         for number, handler in before.items():
             signal.signal(number, handler)
         progress.logger.removeHandler(notes)

@@ -32,6 +32,8 @@ def step(method: Method, net: Net, task: Task, train: Trainer = fit, resume_at: 
     seed = method.recipe[General].seed
     sample = Sample(task.train, method.frozen)
     task = replace(task, train=sample.examples)
+    if not method.frozen and task.everything is None and {*range(task.known)} - {*task.held_out.labels.tolist()}:
+        sample.watch(net)
     if resume_at is None:
         method.inside = Inside()
         with stream(seed, task.index, "grow"):

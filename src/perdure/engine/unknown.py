@@ -25,6 +25,8 @@ LEAST_SPREADS = (0.0, 0.05, 1.0)
 """For those columns, so that examples which are all alike do not make a trifle count."""
 ROUNDING = 1e-3
 ANCHORS = 32
+STALE = 0.25
+"""A mean goes stale when features shift by this share of the variance within a class."""
 
 
 class Sample:
@@ -39,6 +41,19 @@ class Sample:
         self._heard: dict[int, Tensor] = {}
         self.examples = replace(examples, listener=self._hear) if frozen else examples
         """To hand to the method."""
+        self._few = examples.take(order[:ANCHORS])
+        self._before: Tensor | None = None
+
+    def watch(self, net: Net) -> None:
+        """Before the backbone is trained, so that `moved` can tell."""
+        self._before = net.all_features(self._few)
+
+    def moved(self, net: Net, classes: Moments) -> bool:
+        """Whether features shifted by much, beside the spread within a class. Unwatched, they may have."""
+        if self._before is None or (now := net.all_features(self._few)).shape != self._before.shape:
+            return True
+        shift = (polar(now, net.backbone.width) - polar(self._before, net.backbone.width)).square().sum(1).mean()
+        return bool(shift * classes.counts.sum().cpu() > STALE * classes.scatter[0].trace().cpu())
 
     def _hear(self, rows: Tensor, features: Tensor) -> None:
         wanted = torch.isin(rows, self._rows)
@@ -61,6 +76,11 @@ def renew(net: Net, sample: Sample, held_out: Examples, frozen: bool, given: Ten
         return
     stored, train, held = _stored(net), sample.encoded(net), net.encoded(held_out)
     gathered = _moments(net, stored)
+    stale = torch.full((len(net.classes),), not frozen and sample.moved(net, gathered))
+    if "stale" in stored:
+        stale[: len(stored["stale"])] |= stored["stale"]
+    stale[torch.cat([train.labels, held.labels])] = False
+    stored.put({"stale": stale})
     if not frozen:
         # The backbone has moved. Old statistics stay only for the classes of which there is no example to encode.
         total = gathered.counts.sum().clamp(min=1)
@@ -152,7 +172,7 @@ class Detector:
     def __init__(self, net: Net, stored: Shelf) -> None:
         self.width, self.distances = net.backbone.width, Distances(_moments(net, stored))
         self.sharpness = float(stored["lead"] / _lead(net, stored["anchors"])) if "anchors" in stored else 1.0
-        known = stored["known"].to(net.device)
+        known, self.stale = stored["known"].to(net.device), stored["stale"].to(net.device)
         with_odds = known[known[:, ODDS].isfinite()]
         self.weight = distance_weight(len(net.classes)) if len(with_odds) >= ENOUGH_EXAMPLES else None
         """Of the distance. None where it must serve alone."""
@@ -168,9 +188,10 @@ class Detector:
 
     def novelty(self, features: Tensor, logits: Tensor, false_alarms: float) -> Tensor:
         """For each input, a score that exceeds 1 for this share of the known ones."""
-        scores = self._combine(
-            self.distances(polar(features, self.width)), odds_against(self.sharpness * logits).nan_to_num()
-        )
+        distances = self.distances(polar(features, self.width))
+        # Where the backbone has moved since a class's mean was taken, a long way from it proves nothing.
+        distances = distances.minimum(self.centre[DISTANCE]).where(self.stale[logits.argmax(1)], distances)
+        scores = self._combine(distances, odds_against(self.sharpness * logits).nan_to_num())
         return scores / (threshold(self.known, false_alarms) + ROUNDING)
 
     def _combine(self, distances: Tensor, odds: Tensor) -> Tensor:

@@ -83,7 +83,7 @@ class _Update:
 
     def run(self, holdout: Listed | None, *, tabular: bool, force: bool, dry_run: bool) -> Decision | None:
         division = self._divide()
-        if not len(division.unlearned):
+        if not len(division.unlearned) or self._learned_under_former_names():
             return None
         self._note_oddities(division)
         if self.parent:
@@ -137,6 +137,12 @@ class _Update:
         elif self.parent:
             self.writer.refuse(decision)
         return decision
+
+    def _learned_under_former_names(self) -> bool:
+        """A job may be retried after one of its classes was renamed."""
+        places = {name: place for each in reversed(self.lineage) for place, name in enumerate(each.classes)}
+        labels = np.array([places.get(name, UNKNOWN) for name in self.listed.names], np.int64)
+        return bool(np.isin(Marks(self.batch.fingerprints, labels).pairs(), self.learned.pairs()).all())
 
     def _gauge(self, watched: Examples) -> Gauge:
         gauge, names = Gauge(), [version.files.update for version in self.lineage[:MOST_EARLIER]]

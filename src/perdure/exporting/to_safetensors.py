@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import safetensors.torch
@@ -24,7 +25,8 @@ def weights(version: Version, release: Release, net: Net) -> bytes:
     return safetensors.torch.save({name: x.contiguous().clone() for name, x in wanted.items()}, metadata)
 
 
-def card(version: Version, release: Release, kind: str) -> str:
+def card(version: Version, lineage: Sequence[Release], kind: str) -> str:
+    release, trained = lineage[-1], [each for each in lineage if not each.decision.renamed][-1]
     measured = release.decision.verdict.per_class
     rows = [
         f"| {_text(name)} | {count:,} | {f'{x.accuracy:.0%} of {x.n}' if (x := measured.get(name)) else 'unmeasured'} |"
@@ -38,7 +40,7 @@ def card(version: Version, release: Release, kind: str) -> str:
         "",
         f"Held-out accuracy: {release.overall or 'unmeasured'}. Those examples came from the batches that it learned,",
         "so accuracy in use can be lower. It answers any input with one of its classes.",
-        *(["The gate refused this version, and it was forced."] if version.forced else []),
+        *(["The gate refused these weights, and they were forced."] if trained.forced else []),
         "",
         "The weights' file has the class names, the settings and the backbone's shape in its metadata, as JSON.",
         "",

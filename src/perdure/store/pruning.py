@@ -1,7 +1,10 @@
 """Freeing the space of versions that are no longer wanted."""
 
+from collections.abc import Callable
+
 from perdure.errors import PerdureError
 from perdure.settings.spec import Spec
+from perdure.store.records import Version
 from perdure.store.writer import Writer
 
 
@@ -12,7 +15,7 @@ class Pruned(Spec):
     freed_bytes: int
 
 
-def prune(writer: Writer, keep: int, probe: bool) -> Pruned:
+def prune(writer: Writer, keep: int, rewrite: Callable[[Version], Version] | None) -> Pruned:
     """The current version and its nearest ancestors are kept first, and then the newest of the others."""
     index = writer.index
     wanted = dict.fromkeys([*(version.number for version in writer.lineage()), *sorted(index.versions, reverse=True)])
@@ -20,11 +23,8 @@ def prune(writer: Writer, keep: int, probe: bool) -> Pruned:
     kept, removed = sorted(whole[:keep]), sorted(whole[keep:])
     # Pruning must not take away the only versions that work.
     writer.check(writer.version())
-    rewritten = []
-    for version in map(writer.version, kept if probe else ()):
-        files = version.files.model_copy(update={"probe": None, "probe_inputs": {}})
-        rewritten.append(version.model_copy(update={"files": files}))
     before = writer.size()
+    rewritten = [rewrite(writer.version(number)) for number in kept] if rewrite else []
     writer.let_go(removed, rewritten)
     if left := writer.unneeded():
         raise PerdureError(f"The versions were pruned, but {left[0]} could not be deleted. Prune again once it can be.")

@@ -55,6 +55,7 @@ class Member:
         theirs = dict(pair for other in others for pair in other._ancestors())
         for key, ours in self._ancestors():
             if key in theirs:
+                _check_names(ours, theirs[key])
                 return theirs[key] if ours.pruned else ours
         return None
 
@@ -67,7 +68,16 @@ class Member:
         for version in self.lineage():
             files, classes = version.files, self.version.classes[: len(version.classes)]
             renamed = Member(self.store, version.model_copy(update={"classes": classes}))
-            yield (files.backbone, files.head, files.method, files.ledger, classes), renamed
+            yield (files.backbone, files.head, files.ledger, version.classes), renamed
+
+
+def _check_names(ours: Member, theirs: Member) -> None:
+    for mine, other in zip(ours.version.classes, theirs.version.classes, strict=True):
+        if mine != other:
+            raise PerdureError(
+                f"{ours.store.path} and {theirs.store.path} are copies of one model, and now call one of its classes "
+                f"{mine!r} and {other!r}. Give it one name with `perdure classes --rename`, and merge again."
+            )
 
 
 def all_classes(members: Sequence[Member]) -> tuple[str, ...]:

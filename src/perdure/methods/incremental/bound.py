@@ -28,6 +28,9 @@ from perdure.parts.statistics import refresh
 from perdure.settings.recipe import Recipe
 from perdure.settings.spec import General
 
+RIVALS = {"became", "connector", "joint", "mean-imm", "mode-imm"}
+"""These load weights of their own before or after training."""
+
 
 class Bound(Wrapper):
     """Merge-and-Bound: start each task from the mean of all earlier ones, stay near it, and average along the way.
@@ -48,8 +51,8 @@ class Bound(Wrapper):
     def check(cls, recipe: Recipe) -> None:
         if None not in (recipe[BoundSpec].radius, recipe[BoundSpec].relative_radius):
             raise PerdureError("Set bound.radius or bound.relative_radius, and the other to unset.")
-        if "became" in recipe[General].method.split("+"):
-            raise PerdureError("bound and became each decide which weights a task ends with. Choose one of them.")
+        if rivals := RIVALS & {*recipe[General].method.split("+")}:
+            raise PerdureError(f"bound and {min(rivals)} each decide which weights a task has. Choose one of them.")
 
     def origin(self) -> Weights:
         return self.base.tensors() if self.spec.across else {}

@@ -1,0 +1,31 @@
+"""prune: free the space of old versions. It imports torch only to save what a deleted probe would take with it."""
+
+import os
+from typing import TYPE_CHECKING
+
+from perdure.api.arguments import as_count, as_model, check_flags
+from perdure.store import pruning
+from perdure.store.records import Version
+from perdure.store.writer import changing
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+def prune(
+    model: str | os.PathLike[str], *, keep: int = 2, probe: bool = False, backbone: nn.Module | None = None
+) -> pruning.Pruned:
+    """Delete the weights and stored inputs of all but `keep` versions, for good. The current one is always kept.
+
+    With `probe`, the kept versions lose their probe too.
+    """
+
+    def without_probe(version: Version) -> Version:
+        from perdure.engine.probeless import without_probe
+
+        return without_probe(writer, version, backbone)
+
+    keep = as_count(keep, "--keep")
+    check_flags(probe=probe)
+    with changing(as_model(model)) as writer:
+        return pruning.prune(writer, keep, without_probe if probe else None)
