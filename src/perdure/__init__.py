@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from perdure.api.audits import audit, compare
     from perdure.api.catalogue import backbones, describe, recipes, register
     from perdure.api.demonstration import demo
+    from perdure.api.editing import drop_classes, merge_classes
     from perdure.api.experiments import grid, run
     from perdure.api.exporting import export
     from perdure.api.history import classes, log, rename_class, rollback
@@ -28,6 +29,7 @@ __all__ = [
     "compare",
     "demo",
     "describe",
+    "drop_classes",
     "evaluate",
     "export",
     "grid",
@@ -35,6 +37,7 @@ __all__ = [
     "load",
     "log",
     "merge",
+    "merge_classes",
     "predict",
     "prune",
     "recipes",
@@ -48,6 +51,7 @@ _HOMES = {
     "audits": ("audit", "compare"),
     "catalogue": ("backbones", "describe", "recipes", "register"),
     "demonstration": ("demo",),
+    "editing": ("drop_classes", "merge_classes"),
     "experiments": ("grid", "run"),
     "exporting": ("export",),
     "history": ("classes", "log", "rename_class", "rollback"),

@@ -3,6 +3,7 @@
 from perdure.core.method import Method
 from perdure.core.net import Head, Net
 from perdure.core.part import Part, Step
+from perdure.core.regrouping import Regrouping
 from perdure.core.stage import Do, Fit, Stage
 from perdure.core.task import Examples, Task
 from perdure.methods.finetune import Finetune
@@ -17,6 +18,7 @@ __all__ = [
     "Method",
     "Net",
     "Part",
+    "Regrouping",
     "Section",
     "Stage",
     "Step",

@@ -1,10 +1,12 @@
 """Checks on the verbs' arguments, so that a slip is named before any work."""
 
 import os
+from collections.abc import Iterable, Sequence
 from numbers import Integral
 from pathlib import Path
 
-from perdure.errors import PerdureError
+from perdure.data.labels import clean
+from perdure.errors import PerdureError, suggestion
 from perdure.store.runs import model_folder
 
 
@@ -34,6 +36,20 @@ def as_count(value: object, name: str) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
         raise PerdureError(f"{name} must be a whole number of at least 1, not {value!r}.")
     return int(value)
+
+
+def as_class_names(value: object) -> list[str]:
+    """One name or several, cleaned as labels are."""
+    given = [value] if isinstance(value, str) or not isinstance(value, Iterable) else list(value)
+    if not given or not all(isinstance(name, str) and clean(name) for name in given):
+        raise PerdureError(f"Each class needs a name, as a text that is not blank, unlike {value!r}.")
+    return [clean(str(name)) for name in given]
+
+
+def check_classes(model: object, names: Iterable[str], known: Sequence[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise PerdureError(f"{model} has no class {name!r}.{suggestion(name, known)} `perdure classes` lists them.")
 
 
 def check_flags(**flags: object) -> None:

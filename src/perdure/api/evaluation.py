@@ -4,12 +4,27 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from perdure.api.results import ClassAccuracy, Evaluation
+from perdure.api.results import ClassAccuracy, Evaluation, Mistake
 from perdure.auditing import answers, metrics
 from perdure.auditing.distribution import chance
 from perdure.auditing.evidence import Baseline
 from perdure.auditing.intervals import share
 from perdure.auditing.slipping import slipping
+from perdure.data.source import Record
+
+
+def mistakes(classes: Sequence[str], examples: Sequence[Record], records: np.ndarray) -> list[Mistake]:
+    """The record of an unknown class's example is blank, and so no mistake."""
+    return [
+        Mistake(
+            input=examples[row].name,
+            place=examples[row].place,
+            label=classes[records["label"][row]],
+            predicted=classes[records["prediction"][row]],
+            confidence=float(records["rival_confidence"][row]),
+        )
+        for row in np.flatnonzero(records["label"] != records["prediction"])
+    ]
 
 
 def evaluation(
@@ -19,6 +34,8 @@ def evaluation(
     marked: np.ndarray,
     parent: Baseline | None,
     unknown: list[str],
+    wrong: list[Mistake],
+    cut_texts: int,
 ) -> Evaluation:
     """`records` are blank for the examples of unknown classes. `marked` is true for those that the model marks so."""
     known = records["label"] >= 0
@@ -46,4 +63,6 @@ def evaluation(
         chance=chance(len(classes)),
         compared_with=parent.version if parent else None,
         slipping=slipping(classes, [parent] if parent else [], records),
+        mistakes=wrong,
+        cut_texts=cut_texts,
     )

@@ -2,10 +2,9 @@
 
 import os
 
-from perdure.api.arguments import as_count, as_model
+from perdure.api.arguments import as_class_names, as_count, as_model, check_classes
 from perdure.api.results import Log, LoggedEvent, LoggedVersion
-from perdure.data.labels import clean
-from perdure.errors import PerdureError, suggestion
+from perdure.errors import PerdureError
 from perdure.store import renaming
 from perdure.store.store import Store
 from perdure.store.writer import changing
@@ -34,6 +33,8 @@ def log(model: str | os.PathLike[str]) -> Log:
                     held_out_accuracy=overall.value if overall else None,
                     drift=decision.verdict.drift,
                     renamed=decision.renamed,
+                    merged=decision.merged,
+                    dropped=list(decision.dropped),
                     pruned=version.number in store.index.pruned,
                     recipe=version.recipe,
                 )
@@ -57,16 +58,13 @@ def rollback(model: str | os.PathLike[str], version: int | None = None) -> int:
 
 def rename_class(model: str | os.PathLike[str], old: str, new: str) -> int:
     """Make a version in which a class has another name. Returns its number."""
-    if not all(isinstance(name, str) and clean(name) for name in (old, new)):
-        raise PerdureError(f"A class's name is a text that is not blank. The names given are {old!r} and {new!r}.")
-    old, new = clean(old), clean(new)
+    old, new = as_class_names([old, new])
     with changing(as_model(model)) as writer:
-        names = writer.version().classes
-        if old not in names:
-            raise PerdureError(f"{model} has no class {old!r}.{suggestion(old, names)} `perdure classes` lists them.")
+        check_classes(model, [old], names := writer.version().classes)
         if taken := [name for name in names if name != old and name.lower() == new.lower()]:
             raise PerdureError(
-                f"{model} already has a class {taken[0]!r}. Choose a name that differs in more than case."
+                f"{model} already has a class {taken[0]!r}. Choose a name that differs in more than case, or make "
+                "one class of the two with --merge."
             )
         return writer.version().number if old == new else renaming.rename(writer, old, new)
 

@@ -13,6 +13,7 @@ from torch import nn
 from perdure import progress
 from perdure.api.arguments import as_model, as_path, check_data, check_flags, check_names
 from perdure.api.results import Learned
+from perdure.data.cuts import Cuts
 from perdure.data.labels import check_case
 from perdure.data.read import read_labelled
 from perdure.data.source import Source
@@ -101,8 +102,10 @@ def learn(
         for note in (*source.notes, *(given.notes if given else ())):
             progress.note(note)
         had_probe = not new and version.files.probe is not None
-        decision = update(writer, learner, source, given, force=force, skip_bad=skip_bad, dry_run=dry_run)
-        result = _result(decision, writer.index.current, force, dry_run)
+        cuts = Cuts(source, learner.net.backbone)
+        given = Cuts(given, learner.net.backbone, "texts of the holdout").source if given else None
+        decision = update(writer, learner, cuts.source, given, force=force, skip_bad=skip_bad, dry_run=dry_run)
+        result = _result(decision, writer.index.current, force, dry_run).model_copy(update={"cut_texts": cuts.count})
         has_probe = result.changed and writer.version().files.probe is not None
     if has_probe and not had_probe:
         progress.note(_probe_notice(path, learner.method.recipe[ProbeSpec]))

@@ -8,9 +8,8 @@ from numbers import Real
 import torch
 from torch import nn
 
-from perdure.api.arguments import as_model, as_path, check_names
+from perdure.api.arguments import as_class_names, as_model, as_path, check_names
 from perdure.auditing.merged import Merged
-from perdure.data.labels import clean
 from perdure.engine import devices
 from perdure.engine.joining.join import join
 from perdure.engine.joining.members import Member
@@ -51,9 +50,7 @@ def add_classes(
     model: str | os.PathLike[str], names: str | Iterable[str], *, device: str | torch.device | None = None
 ) -> Merged:
     """Make a version that also answers with these classes, from their names alone. The model must be able to read."""
-    given = [names] if isinstance(names, str) or not isinstance(names, Iterable) else list(names)
-    if not given or not all(isinstance(name, str) and clean(name) for name in given):
-        raise PerdureError(f"Each class to add needs a name, as a text that is not blank, unlike {names!r}.")
+    given = as_class_names(names)
     with changing(as_model(model)) as writer:
         where = devices.pick(None if device is None else str(device))
-        return name_classes(writer, list(dict.fromkeys(map(clean, given))), where)
+        return name_classes(writer, list(dict.fromkeys(given)), where)

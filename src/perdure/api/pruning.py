@@ -13,10 +13,11 @@ if TYPE_CHECKING:
 
 
 def prune(
-    model: str | os.PathLike[str], *, keep: int = 2, probe: bool = False, backbone: nn.Module | None = None
+    model: str | os.PathLike[str], *, keep: int | None = None, probe: bool = False, backbone: nn.Module | None = None
 ) -> pruning.Pruned:
     """Delete the weights and stored inputs of all but `keep` versions, for good. The current one is always kept.
 
+    By default two are kept, but none that has a class which was dropped since.
     With `probe`, the kept versions lose their probe too.
     """
 
@@ -25,7 +26,7 @@ def prune(
 
         return without_probe(writer, version, backbone)
 
-    keep = as_count(keep, "--keep")
+    keep = None if keep is None else as_count(keep, "--keep")
     check_flags(probe=probe)
     with changing(as_model(model)) as writer:
         return pruning.prune(writer, keep, without_probe if probe else None)

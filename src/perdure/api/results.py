@@ -28,6 +28,8 @@ class Learned(Spec):
     unjudged: list[str]
     choices: list[str]
     verdict: Verdict | None
+    cut_texts: int = 0
+    """How many of the batch's texts are longer than the backbone reads."""
 
 
 class Choice(NamedTuple):
@@ -57,10 +59,12 @@ class Predictions(list[Prediction]):
     FAR, FEWEST, SURE = 2, 3, 2.33
     """A share of unknown inputs is far above the expected one when it is 99% sure to be over twice that."""
 
-    def __init__(self, predictions: Iterable[Prediction], expected_share: float | None) -> None:
+    def __init__(self, predictions: Iterable[Prediction], expected_share: float | None, cut_texts: int = 0) -> None:
         super().__init__(predictions)
         self.expected_share = expected_share
         """The false-alarm rate. None if the model has met too few examples to mark any input unknown."""
+        self.cut_texts = cut_texts
+        """How many of the inputs are texts longer than the backbone reads."""
 
     @property
     def unknown_share(self) -> float:
@@ -80,6 +84,17 @@ class ClassAccuracy(Spec):
     n: int
     metrics: dict[str, float]
     """The six distributional metrics."""
+
+
+class Mistake(Spec):
+    input: str
+    """The file's path, or the text."""
+    place: str
+    """Where it is in the data: the file, or a table's row."""
+    label: str
+    predicted: str
+    confidence: float
+    """In the predicted class."""
 
 
 class Evaluation(Spec):
@@ -106,8 +121,12 @@ class Evaluation(Spec):
     chance: dict[str, float]
     """What guessing scores on each, among the model's classes."""
     compared_with: int | None
-    """The parent version, which also answered the data. None if there is none, or it cannot be read."""
+    """The parent version, which also answered the data. None if there is none that can be compared."""
     slipping: list[Slip]
+    mistakes: list[Mistake]
+    """Every example of a known class that it got wrong, in the data's order."""
+    cut_texts: int
+    """How many texts are longer than the backbone reads."""
 
 
 class LoggedVersion(Spec):
@@ -122,6 +141,8 @@ class LoggedVersion(Spec):
     held_out_accuracy: float | None
     drift: Drift | None
     renamed: dict[str, str]
+    merged: dict[str, str]
+    dropped: list[str]
     pruned: bool
     recipe: dict[str, Any]
 

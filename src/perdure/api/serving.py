@@ -12,11 +12,12 @@ from torch import Tensor, nn
 
 from perdure import progress
 from perdure.api.arguments import as_count, as_model, check_data, check_flags, check_names
-from perdure.api.evaluation import evaluation
+from perdure.api.evaluation import evaluation, mistakes
 from perdure.api.results import Choice, Evaluation, Prediction, Predictions
 from perdure.auditing import answers
 from perdure.auditing.evidence import Baseline
 from perdure.core.net import Encoder, Head, Net
+from perdure.data.cuts import Cuts
 from perdure.data.intake import expand, reduced
 from perdure.data.labels import check_case
 from perdure.data.read import read_inputs, read_labelled
@@ -27,6 +28,7 @@ from perdure.engine.unknown import Detector
 from perdure.errors import PerdureError, listing
 from perdure.methods import registry
 from perdure.settings.spec import UnknownSpec
+from perdure.store import ancestry
 from perdure.store.store import Store
 
 SCORED_AT_ONCE = 64
@@ -88,8 +90,8 @@ class Model:
         if self.kind != "text":
             check_data(inputs, "The input")
         source = read_inputs(inputs, kind=self.kind, input_column=input_column)
-        predictions = []
-        for records, chunks in self._blocks(source, skip_bad):
+        predictions, cuts = [], Cuts(source, self._net.backbone)
+        for records, chunks in self._blocks(cuts.source, skip_bad):
             features = _encoded(self._encode, chunks)
             logits = _logits(self._net, features)
             confidences, ranked = logits.cpu()[:, rivals].softmax(1).topk(min(top or 1, len(rivals)))
@@ -97,7 +99,7 @@ class Model:
             for record, values, places, novelty in zip(records, *columns, strict=True):
                 choices = [Choice(self.classes[place], value) for place, value in zip(places, values, strict=True)]
                 predictions.append(Prediction(record.name, *choices[0], novelty > 1, novelty, choices if top else None))
-        return Predictions(predictions, rate if self._detector else None)
+        return Predictions(predictions, rate if self._detector else None, cuts.count)
 
     def evaluate(
         self,
@@ -118,14 +120,16 @@ class Model:
         check_case(source.classes, self.classes)
         positions = {name: position for position, name in enumerate(self.classes)}
         unknown = [name for name in source.classes if name not in positions]
-        now, before, novelties, parent = [], [], [], None
+        now, before, novelties, wrong, parent = [], [], [], [], None
+        cuts = Cuts(source, self._net.backbone)
         if len(unknown) < len(source.classes):
             parent = self._parent()
-            for records, chunks in self._blocks(source, skip_bad):
+            for records, chunks in self._blocks(cuts.source, skip_bad):
                 truths = np.array([positions.get(str(record.label), -1) for record in records])
                 features = _encoded(self._encode, chunks)
                 logits = _logits(self._net, features)
                 now.append(_answers(logits, truths))
+                wrong += mistakes(self.classes, records, now[-1])
                 novelties.append(self._novelty(features, logits, self._recipe[UnknownSpec].false_alarms))
                 if parent:
                     features = _encoded(parent.encode, chunks) if parent.encode else features
@@ -137,7 +141,7 @@ class Model:
             )
         baseline = Baseline(parent.number, len(parent.net.classes), np.concatenate(before)) if parent else None
         marked = np.concatenate(novelties) > 1
-        return evaluation(self.version, self.classes, np.concatenate(now), marked, baseline, unknown)
+        return evaluation(self.version, self.classes, np.concatenate(now), marked, baseline, unknown, wrong, cuts.count)
 
     def _novelty(self, features: Tensor, logits: Tensor, rate: float) -> np.ndarray:
         return self._detector.novelty(features, logits, rate).cpu().numpy() if self._detector else np.zeros(len(logits))
@@ -147,14 +151,16 @@ class Model:
             return torch.arange(len(self.classes))
         if as_count(task, "task") > len(self._tasks):
             raise PerdureError(f"There is no task {task}. The model has learned tasks 1 to {len(self._tasks)}.")
+        if not self._tasks[task - 1]:
+            raise PerdureError(f"Every class of task {task} has been dropped.")
         return torch.tensor(self._tasks[task - 1])
 
     @cached_property
     def _tasks(self) -> list[tuple[int, ...]]:
-        return self._store.tasks(self._version)
+        return ancestry.tasks(self._store, self._version)
 
     def _parent(self) -> _Parent | None:
-        if self._version.parent in (None, *self._store.index.pruned):
+        if self._version.parent in (None, *self._store.index.pruned) or self._version.places:
             return None
         try:
             version = self._store.version(self._version.parent)

@@ -1,11 +1,11 @@
-"""Predictions as a file for a spreadsheet."""
+"""Predictions and mistakes as files for a spreadsheet."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 from perdure.api.arguments import as_model
 from perdure.api.outputs import writable, write
-from perdure.api.results import Prediction
+from perdure.api.results import Mistake, Prediction
 from perdure.errors import PerdureError
 from perdure.reports.experiments.export import spreadsheet
 
@@ -27,4 +27,21 @@ def write_csv(place: Path, predictions: Sequence[Prediction]) -> None:
     for each in predictions:
         others = (x for label, confidence in (each.top or ())[1:] for x in (label, round(confidence, 4)))
         rows.append([each.input, each.label, round(each.confidence, 4), str(each.unknown).lower(), *others])
+    _write(place, rows)
+
+
+def place_for_mistakes(out: str, model: str, data: Path) -> Path:
+    """Any table in a folder of data may be one of its splits."""
+    place = place_for(out, model, [data])
+    if place.exists() and place.resolve().is_relative_to(data.resolve()):
+        raise PerdureError(f"{place} lies among the data, and may be a part of it. Choose another place for --csv.")
+    return place
+
+
+def write_mistakes(place: Path, mistakes: Sequence[Mistake]) -> None:
+    rows = ([x.input, x.label, x.predicted, round(x.confidence, 4), x.place] for x in mistakes)
+    _write(place, [["input", "label", "predicted", "confidence", "place"], *rows])
+
+
+def _write(place: Path, rows: Sequence[Sequence[str | float]]) -> None:
     write(place, spreadsheet(rows).encode(errors="replace"))

@@ -157,6 +157,7 @@ def evaluate(
     model: Model,
     data: Data,
     version: Annotated[int | None, Option(metavar="N", min=1, help="By default, the current one.")] = None,
+    csv: Annotated[str | None, Option(metavar="FILE", help="Write the inputs that it got wrong there.")] = None,
     skip_bad: SkipBad = False,
     input_column: InputColumn = None,
     label_column: LabelColumn = None,
@@ -164,6 +165,7 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Measure accuracy on labelled data, class by class."""
+    sheet = None if csv is None else sheets.place_for_mistakes(csv, model, as_path(data, "DATA"))
     result = perdure.evaluate(
         model,
         data,
@@ -173,6 +175,9 @@ def evaluate(
         label_column=label_column,
         device=device,
     )
+    if sheet:
+        sheets.write_mistakes(sheet, result.mistakes)
+        tell(f"Wrote {sheet}.")
     answer([json.dumps(result.model_dump(mode="json"))] if as_json else show.evaluation(result))
 
 
@@ -195,11 +200,14 @@ def rollback(
 @app.command()
 def prune(
     model: Model,
-    keep: Annotated[int, Option(metavar="N", min=1, help="How many versions stay, the current one first.")] = 2,
+    keep: Annotated[
+        int | None,
+        Option(metavar="N", min=1, help="How many versions stay. By default 2, but none with a dropped class."),
+    ] = None,
     probe: Annotated[bool, Option("--probe", help="Delete their probe too.")] = False,
 ) -> None:
     """Delete the weights and stored inputs of old versions, for good."""
-    answer([show.pruned(perdure.prune(model, keep=keep, probe=probe))])
+    answer(show.pruned(perdure.prune(model, keep=keep, probe=probe)))
 
 
 @app.command()
@@ -220,15 +228,22 @@ def export(
 def classes(
     model: Model,
     rename: Annotated[tuple[str, str] | None, Option(metavar="OLD NEW", help="Rename one, in a new version.")] = None,
+    merge: Annotated[tuple[str, str] | None, Option(metavar="FROM INTO", help="Make one class of two.")] = None,
+    drop: Annotated[list[str] | None, Option(metavar="NAME", help="Remove a class. May be repeated.")] = None,
     add: Annotated[
         list[str] | None, Option(metavar="NAME", help="Add a class by its name alone, on CLIP. May be repeated.")
     ] = None,
     device: Device = None,
     as_json: Json = False,
 ) -> None:
-    """List the class names, in output order."""
-    if add and rename:
-        raise PerdureError("--add and --rename each make a version. Give one at a time.")
+    """List the class names in output order, or edit them."""
+    if sum(map(bool, (rename, merge, drop, add))) > 1:
+        raise PerdureError("--rename, --merge, --drop and --add each make a version. Give one at a time.")
+    if merge:
+        tell(show_merges.edited(perdure.merge_classes(model, *merge, device=device)))
+    if drop:
+        tell(show_merges.edited(perdure.drop_classes(model, drop, device=device)))
+        tell("Earlier versions still hold what was dropped, so that you can roll back. `perdure prune` deletes them.")
     if rename:
         tell(f"Version {perdure.rename_class(model, *rename)} is current.")
     if add:

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
-from perdure.api.results import Choice, Evaluation, Learned, Log, Prediction, Predictions
+from perdure.api.results import Choice, Evaluation, Learned, Log, Mistake, Prediction, Predictions
 from perdure.auditing.verdict import METRIC_NAMES, Slip, Verdict
 from perdure.cli.text import counted, plain, table
 from perdure.errors import listing, numbers
 from perdure.store.pruning import Pruned
 
-MOST_ROWS = 12
+MOST_ROWS, MOST_CHARACTERS = 12, 80
 
 
 def learned(result: Learned) -> Iterator[str]:
@@ -87,12 +87,14 @@ def _metrics(means: dict[str, float], chance: dict[str, float]) -> Iterator[str]
     yield from ("", *table([("Standing (1 is best)", *METRIC_NAMES.values()), *figures]))
 
 
-def pruned(result: Pruned) -> str:
+def pruned(result: Pruned) -> Iterator[str]:
     def versions(some: list[int]) -> str:
         return f"version{'s' * (len(some) > 1)} {numbers(some)}"
 
     gone = versions(result.removed) if result.removed else "no version"
-    return f"Pruned {gone} and kept {versions(result.kept)}, which freed {result.freed_bytes / 1e6:,.1f} MB."
+    yield f"Pruned {gone} and kept {versions(result.kept)}, which freed {result.freed_bytes / 1e6:,.1f} MB."
+    if result.holding_dropped:
+        yield f"A dropped class is still stored in {versions(result.holding_dropped)}. To delete it, leave out --keep."
 
 
 def prediction(result: Prediction) -> str:
@@ -121,6 +123,7 @@ def evaluation(result: Evaluation) -> Iterator[str]:
     yield from table([("class", "accuracy", "n", "CTL", "Log-TLR"), *rows])
     yield from _metrics(result.metrics, result.chance)
     yield from _slipping(result.slipping)
+    yield from _mistakes(result.mistakes)
     yield ""
     if result.compared_with and not result.slipping:
         yield f"No class was found to be slipping since version {result.compared_with}."
@@ -131,6 +134,19 @@ def evaluation(result: Evaluation) -> Iterator[str]:
     if result.unmeasured_classes:
         yield f"Not in the data, so unmeasured: {listing(result.unmeasured_classes)}."
     yield f"Version {result.version}: accuracy {result.interval}; mean over classes {result.balanced_accuracy:.1%}."
+
+
+def _mistakes(mistakes: Sequence[Mistake]) -> Iterator[str]:
+    if not mistakes:
+        return
+    yield from ("", f"Wrong on {counted(len(mistakes), 'input')}, the most confident first:")
+    for each in sorted(mistakes, key=lambda each: -each.confidence)[:MOST_ROWS]:
+        # A path is of use only whole, and a text has its row.
+        long = len(each.input) > MOST_CHARACTERS and each.input not in each.place
+        shown = f"{each.input[:MOST_CHARACTERS]}..." if long else each.input
+        yield plain(f"  {each.label} taken for {each.predicted} ({each.confidence:.0%}): {shown}")
+    if len(mistakes) > MOST_ROWS:
+        yield f"  and {len(mistakes) - MOST_ROWS:,} more, which --csv and --json list"
 
 
 def log(result: Log) -> Iterator[str]:
@@ -149,6 +165,8 @@ def log(result: Log) -> Iterator[str]:
             story += f", on version {version.parent}" if version.parent not in (None, version.version - 1) else ""
             story += "" if version.held_out_accuracy is None else f", {version.held_out_accuracy:.1%} held out"
             story = ", ".join(f"renamed {old!r} to {new!r}" for old, new in version.renamed.items()) or story
+            story = ", ".join(f"merged {name!r} into {into!r}" for name, into in version.merged.items()) or story
+            story = f"dropped {listing(version.dropped)}" if version.dropped else story
             story += " (pruned)" if version.pruned else ""
             rows.append(("*" if version.version == result.current else "", version.version, time, story))
             if version.drift and version.drift.distance:

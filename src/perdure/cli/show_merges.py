@@ -24,6 +24,14 @@ def merged(result: Merged) -> Iterator[str]:
         yield "No model kept held-out examples, so nothing was measured. Check the result with `evaluate`."
 
 
+def edited(result: Merged) -> str:
+    (parent,) = result.origins
+    done = f"Version {result.version} is current: {result.how}."
+    if not parent.n:
+        return f"{done}\nNo held-out examples are left, so nothing was measured. Check the result with `evaluate`."
+    return f"{done}\nAccuracy on {parent.n:,} held-out examples went from {parent.before:.1%} to {parent.after:.1%}."
+
+
 def of_run(run: Audit) -> Iterator[str]:
     yield from (*_lines(experts.by_task([run])), *_lines(experts.by_layer([run])))
 

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from perdure.auditing.runs import Inside
 from perdure.core.net import Head, Net
+from perdure.core.regrouping import Regrouping
 from perdure.core.stage import Fit, Stage
 from perdure.core.task import Examples, Task
 from perdure.settings.recipe import Recipe
@@ -76,6 +77,16 @@ class Method(nn.Module, ABC):
         task builds on may depend on it.
         """
 
+    def regroup(self, net: Net, regrouping: Regrouping) -> None:
+        """Merge and drop classes, between two tasks.
+
+        A method that keeps anything by class regroups it first, while the net has its old classes, and then calls this.
+        """
+        for wrapper in self.wrappers.values():
+            cast(Wrapper, wrapper).regroup(net, regrouping)
+        net.head.regroup(regrouping)
+        net.classes = list(regrouping.classes)
+
 
 class Wrapper(nn.Module, ABC):
     """Follows its host's name after a plus sign, and edits the host's plan. Its state is saved with the host's."""
@@ -95,6 +106,9 @@ class Wrapper(nn.Module, ABC):
     def origin(self) -> Mapping[str, Tensor]:
         """As a method's."""
         return {}
+
+    def regroup(self, net: Net, regrouping: Regrouping) -> None:
+        """As a method's, for its own state alone."""
 
     @abstractmethod
     def edit(self, plan: list[Stage], host: Any, net: Net, task: Task) -> list[Stage]: ...

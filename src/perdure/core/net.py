@@ -3,7 +3,7 @@
 import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,8 +12,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from perdure import progress
+from perdure.core.regrouping import Regrouping
+from perdure.core.state import Shelf, assign
 from perdure.core.task import Examples, Task, contest
-from perdure.errors import DivergedError
+from perdure.errors import DivergedError, PerdureError
 from perdure.ops.kernels import PackedLinear, autocast, fast_dtype
 from perdure.settings.spec import Intake, Precision
 
@@ -44,6 +46,15 @@ class Backbone(nn.Module, ABC):
         """An input's features depend on the others in its batch, even when nothing is being trained."""
         return any(isinstance(layer, BatchNorm) and layer.running_mean is None for layer in self.modules())
 
+    @property
+    def reach(self) -> str:
+        """How much of a text it reads, in words."""
+        return f"{self.intake.size:,} characters"
+
+    def cuts(self, texts: Sequence[str]) -> int:
+        """How many of these texts, which the intake has left whole, it would not read to the end."""
+        return 0
+
     @abstractmethod
     def collate(self, items: Sequence[Any]) -> Tensor:
         """Stack inputs, as the intake leaves them, into the tensor that `forward` takes."""
@@ -55,6 +66,21 @@ class Head(nn.Module, ABC):
     @abstractmethod
     def grow(self, classes: int) -> None:
         """Make room for this many classes in all. Existing ones keep their place."""
+
+    def regroup(self, regrouping: Regrouping) -> None:
+        """Keep a row for each of the new classes alone."""
+        raise PerdureError(f"The head {type(self).__name__} cannot merge or drop classes: it defines no `regroup`.")
+
+    def regrouped(
+        self, tensors: Mapping[str, Tensor], regrouping: Regrouping, prefix: str = "head."
+    ) -> dict[str, Tensor]:
+        """Those of the tensors that are named and shaped as its own, as `regroup` would leave them."""
+        shapes = {name: tensor.shape for name, tensor in self.state_dict(prefix=prefix).items()}
+        alike, twin = [name for name, x in tensors.items() if shapes.get(name) == x.shape], copy.deepcopy(self)
+        assign(twin, {name.removeprefix(prefix): tensors[name] for name in alike})
+        twin.regroup(regrouping)
+        after = twin.state_dict(prefix=prefix)
+        return {name: after[name] for name in alike}
 
     def views(self) -> list[int]:
         """The ways in which it reads the backbone. To predict, it takes their features side by side."""
@@ -91,6 +117,10 @@ class Net(nn.Module):
     def grow(self, names: Iterable[str]) -> None:
         self.classes = list(dict.fromkeys([*self.classes, *names]))
         self.head.grow(len(self.classes))
+
+    def regroup_copy(self, shelf: Shelf, regrouping: Regrouping, prefix: str = "head.") -> None:
+        """Regroup the head's part of a shelf that has a value for each of the net's weights."""
+        shelf.put(self.head.regrouped(shelf.tensors(), regrouping, prefix))
 
     def seen(self, task: Task) -> int:
         """How many classes have had examples, once the task has. A head may already have outputs for later ones."""

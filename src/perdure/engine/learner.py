@@ -10,8 +10,10 @@ from torch import Tensor, nn
 
 from perdure.core.method import Method
 from perdure.core.net import Net
+from perdure.core.regrouping import Regrouping
 from perdure.core.state import dump, restore
 from perdure.core.streams import stream
+from perdure.engine import unknown
 from perdure.errors import PerdureError
 from perdure.methods import registry
 from perdure.nets import backbones
@@ -76,6 +78,16 @@ class Learner:
         restore(self.method, _tensors(store, version.files.method))
         self.method.to(self.net.device)
 
+    def regroup(self, regrouping: Regrouping) -> None:
+        kind = type(self.method)
+        if self.method.state_dict() and not _is_ours(kind) and _is_ours(kind.regroup):
+            raise PerdureError(
+                f"The method {self.method.recipe[General].method} does not say what it keeps by class, so its classes "
+                f"cannot be merged or dropped. Give {kind.__name__} a `regroup`."
+            )
+        unknown.regroup(self.net, regrouping)
+        self.method.regroup(self.net, regrouping)
+
     def save(self, writer: Writer, parent: Version | None) -> dict[str, str]:
         """Stage the files of the backbone, the head and the method, and return their names."""
         unchanged = parent.files.backbone if parent and self.method.frozen else None
@@ -84,6 +96,10 @@ class Learner:
             "head": writer.put(dump(self.net.head, **dict(self.net.named_buffers(recurse=False)))),
             "method": writer.put(dump(self.method), private=self.method.keeps_inputs),
         }
+
+
+def _is_ours(defined: object) -> bool:
+    return defined.__module__.startswith("perdure.")
 
 
 def _tensors(store: Store, name: str) -> dict[str, Tensor]:

@@ -8,12 +8,13 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from perdure.core.net import BLOCK, ENOUGH_CLASSES, ENOUGH_EXAMPLES, Net
+from perdure.core.regrouping import Regrouping
 from perdure.core.state import Shelf, pack, unpack
 from perdure.core.task import Examples
 from perdure.ops import moments
 from perdure.ops.moments import Moments
 from perdure.ops.novelty import Distances, distance_weight, odds_against, polar, threshold
-from perdure.ops.pooling import pooled
+from perdure.ops.pooling import pooled, regrouped
 
 SAMPLED, SAMPLED_FREE, FEWEST_A_CLASS = 512, 8192, 8
 """Training examples that describe a batch: where they must be encoded for that, where they are anyway, and at least."""
@@ -52,6 +53,8 @@ class Sample:
         """Whether features shifted by much, beside the spread within a class. Unwatched, they may have."""
         if self._before is None or (now := net.all_features(self._few)).shape != self._before.shape:
             return True
+        if not len(now):
+            return False
         shift = (polar(now, net.backbone.width) - polar(self._before, net.backbone.width)).square().sum(1).mean()
         return bool(shift * classes.counts.sum().cpu() > STALE * classes.scatter[0].trace().cpu())
 
@@ -102,12 +105,12 @@ def renew(net: Net, sample: Sample, held_out: Examples, frozen: bool, given: Ten
         known = torch.cat([known, earlier[~torch.isin(earlier[:, LABEL], known[:, LABEL])][:PLENTY]])
     if len(known) < ENOUGH_EXAMPLES:
         known = torch.cat([known, _measure(net, distances, train, members=True)])
-    stored.put({"counts": gathered.counts, "means": gathered.means, "triangles": moments.pack(gathered.scatter)})
+    _remember(stored, gathered)
     stored.put({"known": known[known[:, DISTANCE].isfinite()]})
-    if frozen and len(train):
+    if frozen and len(some := train if len(train) or "anchors" in stored else held):
         # The method may solve its head again before it is served, at another scale. These will show by how much.
-        features = net.all_features(train)
-        anchors = torch.stack([features[train.labels == label].mean(0) for label in train.labels.unique()[:ANCHORS]])
+        features = net.all_features(some)
+        anchors = torch.stack([features[some.labels == label].mean(0) for label in some.labels.unique()[:ANCHORS]])
         stored.put({"anchors": anchors, "lead": _lead(net, anchors)})
     net.familiar = pack(stored).to(net.device)
 
@@ -118,13 +121,31 @@ def pool(net: Net, parts: Sequence[tuple[Net, Tensor, int]]) -> None:
     gathered = pooled(
         [(_moments(own, x), places, sign) for x, own, places, sign in shelves], len(net.classes), "pooled"
     )
-    stored.put({"counts": gathered.counts, "means": gathered.means, "triangles": moments.pack(gathered.scatter)})
+    _remember(stored, gathered)
     for shelf, _, places, _ in shelves:
         shelf["known"][:, LABEL] = places[shelf["known"][:, LABEL].long()]
     stored.put({"known": torch.cat([shelf["known"] for shelf, _, _, sign in shelves if sign > 0])})
     if "anchors" in stored:
         stored.put({"lead": _lead(net, stored["anchors"])})
     net.familiar = pack(stored).to(net.device)
+
+
+def regroup(net: Net, regrouping: Regrouping) -> None:
+    """For a net that still has its old classes. The anchors go, since one may be a dropped class's mean."""
+    if not len(net.familiar):
+        return
+    before, stored = _stored(net), Shelf()
+    _remember(stored, regrouped(_moments(net, before), regrouping.places, "pooled"))
+    stay, labels = regrouping.labels(before["known"][:, LABEL].long())
+    stored.put({"known": before["known"][stay], "stale": regrouping.reduced(before["stale"].long(), "amax").bool()})
+    stored["known"][:, LABEL] = labels
+    if regrouping.merged:
+        stored["known"][:, ODDS] = torch.nan  # they were another head's
+    net.familiar = pack(stored).to(net.device)
+
+
+def _remember(stored: Shelf, gathered: Moments) -> None:
+    stored.put({"counts": gathered.counts, "means": gathered.means, "triangles": moments.pack(gathered.scatter)})
 
 
 def _plenty(net: Net, known: Tensor) -> bool:

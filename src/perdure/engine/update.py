@@ -23,6 +23,7 @@ from perdure.engine.learner import Learner, libraries
 from perdure.engine.step import step
 from perdure.errors import listing
 from perdure.settings.spec import GateSpec, General, ProbeSpec, TrainSpec
+from perdure.store import ancestry
 from perdure.store.answers import dump_answers, read_baseline
 from perdure.store.marks import UNKNOWN, Marks
 from perdure.store.records import Decision, Files, Version
@@ -78,7 +79,7 @@ class _Update:
         self.names = tuple(sorted(set(listed.names)))
         self.classes = tuple(dict.fromkeys(self.known + self.names))
         self.batch = self._marks(listed)
-        self.learned = Marks.joined(Marks.load(writer.read(version.files.ledger)) for version in self.lineage)
+        self.learned = ancestry.learned(writer, self.parent) if self.parent else Marks.joined([])
         self.probe = Probe.load(writer, self.parent.files) if self.parent else Probe()
 
     def run(self, holdout: Listed | None, *, tabular: bool, force: bool, dry_run: bool) -> Decision | None:
@@ -139,8 +140,8 @@ class _Update:
         return decision
 
     def _learned_under_former_names(self) -> bool:
-        """A job may be retried after one of its classes was renamed."""
-        places = {name: place for each in reversed(self.lineage) for place, name in enumerate(each.classes)}
+        """A job may be retried after one of its classes was renamed or merged."""
+        places = ancestry.former_places(self.writer, self.parent) if self.parent else {}
         labels = np.array([places.get(name, UNKNOWN) for name in self.listed.names], np.int64)
         return bool(np.isin(Marks(self.batch.fingerprints, labels).pairs(), self.learned.pairs()).all())
 
@@ -207,7 +208,7 @@ class _Update:
         return holdout.rows[rows], marks[rows]
 
     def _baselines(self, held: _HeldOut) -> Iterator[Baseline]:
-        """Earlier versions' answers, back to the last one that was forced, since its losses were accepted."""
+        """Earlier versions' answers, back to the last that was forced or regrouped, whose losses were accepted."""
         for version in self.lineage:
             baseline, labels = read_baseline(self.writer, version, held.marks.fingerprints), held.marks.classes
             if version is self.parent:
@@ -217,7 +218,7 @@ class _Update:
                 scores = self.net.scores(held.take(rows)).numpy()
                 baseline.answers[rows] = measure(scores, labels[rows], float(self.net.temperature))
             yield baseline
-            if version.forced:
+            if version.forced or version.places:
                 return
 
     def _version(

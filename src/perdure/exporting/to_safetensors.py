@@ -26,7 +26,7 @@ def weights(version: Version, release: Release, net: Net) -> bytes:
 
 
 def card(version: Version, lineage: Sequence[Release], kind: str) -> str:
-    release, trained = lineage[-1], [each for each in lineage if not each.decision.renamed][-1]
+    release, trained = lineage[-1], [each for each in lineage if not each.decision.edited][-1]
     measured = release.decision.verdict.per_class
     rows = [
         f"| {_text(name)} | {count:,} | {f'{x.accuracy:.0%} of {x.n}' if (x := measured.get(name)) else 'unmeasured'} |"

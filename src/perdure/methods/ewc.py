@@ -3,6 +3,7 @@
 from pydantic import Field
 
 from perdure.core.net import Net
+from perdure.core.regrouping import Regrouping
 from perdure.core.stage import Do, Stage
 from perdure.core.task import Task
 from perdure.methods.finetune import Finetune
@@ -38,6 +39,10 @@ class Ewc(Finetune):
     def grow(self, net: Net, task: Task) -> None:
         super().grow(net, task)
         self.anchor.grow(net)
+
+    def regroup(self, net: Net, regrouping: Regrouping) -> None:
+        self.anchor.regroup(net, regrouping)
+        super().regroup(net, regrouping)
 
     def plan(self, net: Net, task: Task) -> list[Stage]:
         parts = [Penalty(self.anchor, self.recipe[EwcSpec].strength)] if task.index else []

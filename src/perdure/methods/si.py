@@ -6,6 +6,7 @@ from torch import Tensor
 
 from perdure.core.net import Net
 from perdure.core.part import Part, Step
+from perdure.core.regrouping import Regrouping
 from perdure.core.stage import Do, Stage
 from perdure.core.task import Task
 from perdure.methods.finetune import Finetune
@@ -59,6 +60,10 @@ class Si(Finetune):
         self.anchor.grow(net)
         self.anchor.centre = flat_weights(net)
         self.path.credit = torch.zeros_like(self.anchor.centre)
+
+    def regroup(self, net: Net, regrouping: Regrouping) -> None:
+        self.anchor.regroup(net, regrouping)
+        super().regroup(net, regrouping)
 
     def plan(self, net: Net, task: Task) -> list[Stage]:
         penalty = [Penalty(self.anchor, 2 * self.recipe[SiSpec].strength)] if task.index else []

@@ -13,6 +13,7 @@ from torch.nn import functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from perdure.core.net import Head
+from perdure.core.regrouping import Regrouping
 from perdure.errors import PerdureError
 from perdure.nets.vision import Vit, is_tokens
 
@@ -46,6 +47,9 @@ class Adapted(Head):
 
     def grow(self, classes: int) -> None:
         self.rows = F.pad(self.rows, (0, 0, 0, classes - len(self.rows)))
+
+    def regroup(self, regrouping: Regrouping) -> None:
+        self.rows = regrouping.weights(self.rows)
 
     def forward(self, features: Tensor) -> Tensor:
         return self.scale * F.normalize(features) @ self.rows.T

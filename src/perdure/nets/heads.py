@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from perdure.core.net import Head, Net
+from perdure.core.regrouping import Regrouping
 from perdure.ops.kernels import product
 
 
@@ -25,6 +26,9 @@ class Linear(Head):
 
     def grow(self, classes: int) -> None:
         self.weight, self.bias = (nn.Parameter(_padded(rows, classes)) for rows in (self.weight, self.bias))
+
+    def regroup(self, regrouping: Regrouping) -> None:
+        self.weight, self.bias = (nn.Parameter(regrouping.weights(rows)) for rows in (self.weight, self.bias))
 
     def forward(self, features: Tensor) -> Tensor:
         return F.linear(F.normalize(features) if self.unit else features, self.weight, self.bias)
@@ -60,6 +64,14 @@ class Proxies(Head):
         fresh = torch.randn(classes - known, count, width).to(self.weight.device) / width**0.5
         self.weight = nn.Parameter(torch.cat([self.weight.detach(), fresh]))
 
+    def regroup(self, regrouping: Regrouping) -> None:
+        """A merged class takes its proxies from each of its classes in turn."""
+        rows, slots = regrouping.reduced(self.weight, "mean"), torch.arange(self.weight.shape[1])
+        for place, members in regrouping.merged.items():
+            if len(slots) >= len(members):
+                rows[place] = self.weight.detach()[torch.tensor(members)[slots % len(members)], slots]
+        self.weight = nn.Parameter(rows)
+
     def forward(self, features: Tensor) -> Tensor:
         # With the classes last, the softmax over a class's few proxies runs along long rows.
         cosines = F.linear(F.normalize(features), F.normalize(self.weight, dim=2).transpose(0, 1).flatten(0, 1))
@@ -81,6 +93,9 @@ class RandomFeatures(Head):
     def grow(self, classes: int) -> None:
         self.weight = _padded(self.weight, classes)
 
+    def regroup(self, regrouping: Regrouping) -> None:
+        self.weight = regrouping.weights(self.weight)
+
     def expand(self, features: Tensor) -> Tensor:
         return product(F.normalize(features), self.projection).relu_()
 
@@ -101,6 +116,9 @@ class Mahalanobis(Head):
 
     def grow(self, classes: int) -> None:
         self.means, self.whiteners = _padded(self.means, classes), _padded(self.whiteners, classes)
+
+    def regroup(self, regrouping: Regrouping) -> None:
+        self.means, self.whiteners = regrouping.reduced(self.means, "mean"), regrouping.one(self.whiteners)
 
     def forward(self, features: Tensor) -> Tensor:
         unit = F.normalize(features)
@@ -130,6 +148,11 @@ class Blend(Head):
             assert isinstance(head, Head)
             head.grow(classes)
 
+    def regroup(self, regrouping: Regrouping) -> None:
+        for head in self.options.values():
+            assert isinstance(head, Head)
+            head.regroup(regrouping)
+
     def forward(self, features: Tensor) -> Tensor:
         return reduce(torch.add, (weight * self.options[name](features) for name, weight in self.active.items()))
 
@@ -149,6 +172,11 @@ class NearestMean(Head):
         """The means are about to go stale, so they are dropped."""
         self.trained.grow(classes)
         self.means = self.means[:0]
+
+    def regroup(self, regrouping: Regrouping) -> None:
+        self.trained.regroup(regrouping)
+        if len(self.means):
+            self.means = F.normalize(regrouping.reduced(self.means, "mean"))
 
     def forward(self, features: Tensor) -> Tensor:
         return self.SCALE * F.normalize(features) @ self.means.T if len(self.means) else self.trained(features)

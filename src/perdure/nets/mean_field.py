@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from perdure.core.net import Head
+from perdure.core.regrouping import Regrouping
 from perdure.core.state import Shelf
 from perdure.ops.variational import Gaussians, log_mean, mutual_information, noisy_linear
 
@@ -72,6 +73,15 @@ class BayesianMlp(Head):
     def grow(self, classes: int) -> None:
         self.stack[-1].grow(classes)
         self.owners = F.pad(self.owners, (0, classes - len(self.owners)))
+
+    def regroup(self, regrouping: Regrouping) -> None:
+        last, depth = self.stack[-1], len(self.stack) - 1
+        last.mean = nn.Parameter(regrouping.weights(last.mean))
+        last.log_variance = nn.Parameter(regrouping.plain.weights(last.log_variance))
+        last.noise, self.owners = regrouping.one(last.noise), regrouping.one(self.owners)
+        for name, rows in self.copies.tensors().items():
+            if f".layers.{depth}." in name:
+                self.copies.put({name: (regrouping if name.endswith("mean") else regrouping.plain).weights(rows)})
 
     def reset(self) -> None:
         for layer in self.stack:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 import torch
 from pydantic import Field, PositiveInt
-from tokenizers import Tokenizer
+from tokenizers import Encoding, Tokenizer
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -19,6 +19,8 @@ from perdure.nets.transformer import MOST_BLOCKS, Block, BlockSpec, sequences
 from perdure.settings.spec import Intake, Spec
 
 TOKENS_AT_ONCE = 2048
+MOST_ADDED_TOKENS = 8
+"""That a tokenizer puts around a text."""
 CHARACTERS_PER_TOKEN = 32
 """Far above any language's average, so cutting a text to this many characters a token changes no result."""
 
@@ -79,9 +81,21 @@ class TextBackbone(Backbone):
         # Copying a tokenizer takes longer than encoding a text, and a copy of the backbone seldom needs it.
         return {name: value for name, value in super().__getstate__().items() if name != "tokenizer"}
 
+    @property
+    def reach(self) -> str:
+        return f"{self.tokens.most} tokens"
+
+    def cuts(self, texts: Sequence[str]) -> int:
+        # No ASCII character makes more than one token, so most texts need not be tokenized a second time.
+        room = self.tokens.most - len(self.tokens.prompt.encode()) - MOST_ADDED_TOKENS
+        doubtful = [text for text in texts if len(text) > room or not text.isascii()]
+        return sum(bool(encoding.overflowing) for encoding in self._encodings(doubtful))
+
     def collate(self, items: Sequence[str]) -> Tensor:
-        encodings = self.tokenizer.encode_batch_fast([self.tokens.prompt + text for text in items])
-        return padded([encoding.ids or [0] for encoding in encodings])
+        return padded([encoding.ids or [0] for encoding in self._encodings(items)])
+
+    def _encodings(self, texts: Sequence[str]) -> list[Encoding]:
+        return self.tokenizer.encode_batch_fast([self.tokens.prompt + text for text in texts])
 
     def forward(self, ids: Tensor) -> Tensor:
         lengths, order = (ids != PAD).sum(1).sort(stable=True)

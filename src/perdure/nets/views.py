@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
+from perdure.core.regrouping import Regrouping
 from perdure.core.state import Shelf
 from perdure.nets.heads import Linear
 
@@ -34,6 +35,10 @@ class Viewed(Linear):
     def grow(self, classes: int) -> None:
         super().grow(classes)
         self.owners = torch.cat([self.owners, self.owners.new_zeros(classes - len(self.owners))])
+
+    def regroup(self, regrouping: Regrouping) -> None:
+        super().regroup(regrouping)
+        self.owners = regrouping.reduced(self.owners, "amax")
 
     def open(self, regions: dict[str, list[Tensor]], labels: Tensor) -> None:
         """Start a view for these classes, with these bases for the backbone's layers, and every Q at I."""

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from perdure import progress
+from perdure.core.regrouping import Regrouping
 from perdure.core.state import Shelf
 from perdure.errors import listing
 from perdure.ops.centres import clusters
@@ -85,6 +86,16 @@ class Generators(nn.Module):
                 scale = 1.0 if mean_scales is None else float(mean_scales[tasks[entry]])
                 drawn.append(self._draw(entry, count, scale, forgers.get(entry)))
         return torch.cat(drawn)
+
+    def regroup(self, regrouping: Regrouping) -> None:
+        """A merged class is drawn from the generators of both."""
+        stay, labels = regrouping.labels(self.entries[:, 0])
+        self.entries = torch.cat([labels[:, None], self.entries[stay, 1:]], 1)
+        numbers = {str(old): new for new, old in enumerate(stay.nonzero()[:, 0].tolist())}
+        for shelf in (self.shelf, self.forgers):
+            tensors = {tuple(key.split(".", 1)): tensor for key, tensor in shelf.tensors().items()}
+            shelf.clear()
+            shelf.put({f"{numbers[entry]}.{name}": x for (entry, name), x in tensors.items() if entry in numbers})
 
     def _add(self, points: Tensor, adversarial: bool) -> None:
         entry, mean, freedom = len(self.entries), points.mean(0), max(len(points) - 1, 1)

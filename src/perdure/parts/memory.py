@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from perdure.core.net import Net
 from perdure.core.part import Step
+from perdure.core.regrouping import Regrouping
 from perdure.core.task import Examples, Inputs, Task, stacked
 from perdure.ops.herding import herd
 from perdure.settings.spec import FIXED, Section
@@ -111,6 +112,8 @@ class Memory(nn.Module):
         # Of two examples for one slot, the later stays.
         if winners := dict(zip(slots[rows].tolist(), rows.tolist(), strict=True)):
             slots, rows = torch.tensor(sorted(winners.items())).T
+            # Where a class was dropped, the slots that it left are filled from the first on.
+            slots = slots.minimum(len(self) - 1 + (slots >= len(self)).cumsum(0))
             self._put(slots, examples.take(rows), net, None if scores is None else scores[rows])
 
     def fill(self, net: Net, task: Task) -> None:
@@ -119,6 +122,19 @@ class Memory(nn.Module):
             self.offer(task.train, net)
         elif self.spec.fill != "stream" and len(task.train):
             self._fill_by_class(net, task.train, self.spec.per_class or max(1, self.spec.size // net.seen(task)))
+
+    def regroup(self, regrouping: Regrouping) -> None:
+        stay, labels = regrouping.labels(self.labels)
+        if self.offered == len(self):
+            self.offered.fill_(len(labels))
+        self.inputs, self.labels, self.logits, self.odds = self.inputs[stay], labels, self.logits[stay], self.odds[:0]
+        if len(self.places):
+            self.places = self.places[stay]
+        if self.logits.shape[1]:
+            # A merged class scored as the better of its two, of those that there were at the time.
+            best = regrouping.reduced(self.logits.T.nan_to_num(-torch.inf), "amax").T
+            met = regrouping.reduced(self.logits.T.isfinite().float(), "amax").T
+            self.logits = best.where(met > 0, torch.nan).contiguous()
 
     def _fill_by_class(self, net: Net, examples: Examples, quota: int) -> None:
         features = net.all_features(examples) if self.spec.fill == "herding" else None

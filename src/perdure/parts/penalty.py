@@ -6,6 +6,7 @@ from torch.nn import functional as F
 
 from perdure.core.net import Net
 from perdure.core.part import Part, Step
+from perdure.core.regrouping import Regrouping
 
 
 def flat_weights(net: Net) -> Tensor:
@@ -39,6 +40,16 @@ class Anchor(nn.Module):
             pieces = zip(getattr(self, name).split(before), sizes, strict=True)
             setattr(self, name, torch.cat([F.pad(piece, (0, size - len(piece))) for piece, size in pieces]))
         self.sizes = self.sizes.new_tensor(sizes)
+
+    def regroup(self, net: Net, regrouping: Regrouping) -> None:
+        if not len(self.centre):
+            return
+        weights = dict(net.named_parameters())
+        for name, how in (("centre", regrouping), ("precision", regrouping.plain)):
+            pieces = dict(zip(weights, by_weight(getattr(self, name), [*weights.values()]), strict=True))
+            pieces |= net.head.regrouped(pieces, how)
+            setattr(self, name, torch.cat([piece.flatten() for piece in pieces.values()]))
+        self.sizes = self.sizes.new_tensor([piece.numel() for piece in pieces.values()])
 
     def add(self, centre: Tensor, precision: Tensor) -> None:
         """Add another quadratic. The sum of two is one, up to a constant, so the cost never grows with the tasks."""

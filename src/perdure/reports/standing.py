@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from perdure.auditing.verdict import METRIC_NAMES, Slip
-from perdure.reports.story import Release
+from perdure.reports.story import Release, names_now, results_now
 
 MEANINGS = {
     "tlr": "the true class's rank",
@@ -49,14 +49,15 @@ def panels(lineage: Sequence[Release]) -> list[Panel]:
 
 
 def warned(lineage: Sequence[Release]) -> list[Warned]:
-    """The latest warning about each class: the newest first, and the worst of those."""
+    """The latest warning about each current class, under its current name: the newest first, and the worst of those."""
     found: dict[str, Warned] = {}
-    for release in reversed(lineage):
+    measured = results_now(lineage)
+    for release, names in zip(reversed(lineage), reversed(names_now(lineage)), strict=True):
         for slip in release.decision.verdict.slipping:
-            if slip.name not in found:
-                results = (each.decision.verdict.per_class.get(slip.name) for each in lineage)
-                values = [result.metrics[slip.metric] if result else None for result in results]
-                found[slip.name] = Warned(slip, release.number, values[-1], trace(values))
+            if (name := names.get(slip.name)) and name not in found:
+                values = [each[name].metrics[slip.metric] if name in each else None for each in measured]
+                now = slip.model_copy(update={"name": name, "rival": slip.rival and names.get(slip.rival, slip.rival)})
+                found[name] = Warned(now, release.number, values[-1], trace(values))
     return list(found.values())
 
 

@@ -1,8 +1,9 @@
 """What happened to a model, as a report tells it. Only what is copied into these records can reach a page."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import pairwise
 from pathlib import PureWindowsPath
 
 from perdure.auditing.intervals import Estimate
@@ -68,6 +69,23 @@ class Story:
     @property
     def current(self) -> Release:
         return self.lineage[-1]
+
+
+def names_now(lineage: Sequence[Release]) -> list[dict[str, str]]:
+    """For each release, what the last one calls its classes. Those that were dropped or merged away are left out."""
+    found = [{name: name for name in lineage[-1].classes}]
+    for child, parent in pairwise(reversed(lineage)):
+        later = {name: child.decision.renamed.get(name, name) for name in parent.classes}
+        found.append({name: found[-1][then] for name, then in later.items() if then in found[-1]})
+    return found[::-1]
+
+
+def results_now(lineage: Sequence[Release]) -> list[dict[str, ClassResult]]:
+    """Each release's figures by class, under those names."""
+    return [
+        {names[name]: result for name, result in release.decision.verdict.per_class.items() if name in names}
+        for release, names in zip(lineage, names_now(lineage), strict=True)
+    ]
 
 
 def read_story(store: Store) -> Story:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from perdure.auditing.verdict import ClassResult
-from perdure.reports.story import Release
+from perdure.reports.story import Release, names_now, results_now
 
 
 @dataclass(frozen=True)
@@ -35,13 +35,9 @@ class Trend:
 def trends(lineage: Sequence[Release]) -> list[Trend]:
     """The current classes: those that fell most, then the least accurate, then the unmeasured."""
     starts: dict[str, int] = {}
-    measured = []
-    for position, release in enumerate(lineage):
-        # A class keeps its place when it is renamed.
-        names = dict(zip(release.classes, lineage[-1].classes, strict=False))
+    for position, names in enumerate(names_now(lineage)):
         starts = dict.fromkeys(names.values(), position) | starts
-        measured.append({names[name]: result for name, result in release.decision.verdict.per_class.items()})
-    unjudged = set(lineage[-1].decision.verdict.unjudged)
+    measured, unjudged = results_now(lineage), set(lineage[-1].decision.verdict.unjudged)
     found = []
     for name in lineage[-1].classes:
         start = starts[name]

@@ -43,11 +43,21 @@ class Marks:
 
     def look_up(self, fingerprints: np.ndarray) -> np.ndarray:
         """The class that each fingerprint is marked with, or UNKNOWN."""
-        return np.append(self.classes, UNKNOWN)[self.find(fingerprints)]
+        return moved(self.find(fingerprints), self.classes)
+
+    def moved(self, places: np.ndarray) -> Marks:
+        """With each class at its entry in `places`, and without the classes whose entry is UNKNOWN."""
+        classes = moved(self.classes, places)
+        return Marks(self.fingerprints, classes)[classes != UNKNOWN]
 
     def pairs(self) -> np.ndarray:
         """One number for each (fingerprint, class)."""
         return self.fingerprints ^ scrambled(self.classes.astype(np.uint64))
+
+
+def moved(positions: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """The entry of `places` at each position. UNKNOWN stays so."""
+    return np.append(places, UNKNOWN)[positions]
 
 
 def scrambled(numbers: np.ndarray) -> np.ndarray:

@@ -44,6 +44,8 @@ class Version(Spec):
     forced: bool
     """The gate refused this version, and the user overrode it."""
     files: Files
+    places: tuple[int, ...] | None = None
+    """After a merge or a drop of classes: where each of the parent's went, or -1. Otherwise they stay in place."""
 
     @model_validator(mode="after")
     def _follows_its_parent(self) -> Self:
@@ -63,6 +65,14 @@ class Decision(Spec):
     verdict: Verdict
     renamed: dict[str, str] = Field(default_factory=dict)
     """From old names to new ones, where that is all that happened."""
+    merged: dict[str, str] = Field(default_factory=dict)
+    """Likewise, from classes to those that took them in."""
+    dropped: tuple[str, ...] = ()
+
+    @property
+    def edited(self) -> bool:
+        """The classes were edited, and no batch was learned."""
+        return bool(self.renamed or self.merged or self.dropped)
 
 
 class Event(Spec):

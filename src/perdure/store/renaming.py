@@ -25,6 +25,7 @@ def rename(writer: Writer, old: str, new: str) -> int:
             "classes": tuple(new if name == old else name for name in parent.classes),
             "tasks": (),
             "forced": False,
+            "places": None,
             "files": parent.files.model_copy(update={"ledger": writer.put(Marks.joined([]).dump()), "update": None}),
         }
     )

@@ -54,10 +54,6 @@ class Store:
             yield version
             number = version.parent
 
-    def tasks(self, version: Version) -> list[tuple[int, ...]]:
-        """The positions of the classes in each task that led to this version, oldest first."""
-        return [task for each in reversed(list(self.lineage(version.number))) for task in each.tasks]
-
     def owns(self, path: Path) -> bool:
         """Whether writing there could harm the model."""
         parts = (INDEX, OBJECTS, PROBE, INCOMING, LOCK)

@@ -1,1 +1,1 @@
-"""Versions that no batch made: several stored models joined into one, and a model given classes by name alone."""
+"""Versions that no batch made: stored models joined into one, classes given by name, and classes merged or dropped."""

@@ -1,7 +1,7 @@
 """The probes of several models as one, and a version that is calibrated and measured on it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -15,12 +15,12 @@ from perdure.core.task import Examples
 from perdure.data.probe import Probe
 from perdure.data.spool import Spool
 from perdure.engine import unknown
-from perdure.engine.joining.members import Member
+from perdure.engine.joining.members import Member, all_classes
 from perdure.engine.learner import Learner, libraries
 from perdure.ops.calibration import calibrate
 from perdure.settings.spec import GateSpec, ProbeSpec
 from perdure.store.answers import dump_answers, read_baseline
-from perdure.store.marks import Marks
+from perdure.store.marks import UNKNOWN, Marks, moved
 from perdure.store.records import Decision, Files, Version
 from perdure.store.writer import Writer
 
@@ -34,6 +34,9 @@ class Past:
     examples: np.ndarray
     """By class, with its ancestors'."""
     tasks: tuple[tuple[int, ...], ...]
+    places: tuple[int, ...] | None = None
+    merged: dict[str, str] = field(default_factory=dict)
+    dropped: tuple[str, ...] = ()
 
 
 class HeldOut:
@@ -41,13 +44,14 @@ class HeldOut:
 
     def __init__(self, members: Sequence[Member], learner: Learner, spool: Spool) -> None:
         self.members, self.learner, self.spool = members, learner, spool
-        classes, settings = learner.net.classes, learner.method.recipe[ProbeSpec]
+        classes, settings = all_classes(members), learner.method.recipe[ProbeSpec]
         probes = [Probe.load(each.store, each.version.files) for each in members]
         pairs = list(zip(members, probes, strict=True))
-        marks = Marks.joined(Marks(x.marks.fingerprints, each.places(classes)[x.marks.classes]) for each, x in pairs)
+        marks = Marks.joined(Marks(x.marks.fingerprints, m.stored_places(classes)[x.marks.classes]) for m, x in pairs)
         trained = [np.setdiff1d(each.learned(classes).fingerprints, x.marks.fingerprints) for each, x in pairs]
         chosen = np.sort(np.unique(marks.fingerprints, return_index=True)[1])
         chosen = chosen[~np.isin(marks.fingerprints[chosen], np.concatenate(trained))]
+        chosen = chosen[marks.classes[chosen] != UNKNOWN]
         self.marks, labels = marks[chosen], torch.from_numpy(marks.classes[chosen])
         self.rows = np.empty(0, np.int64)
         if settings.keep == "inputs":
@@ -56,7 +60,8 @@ class HeldOut:
             self.examples = Examples(torch.from_numpy(np.concatenate(features)[chosen]), labels, encoded=True)
         else:
             self.examples = Examples.at(spool, torch.from_numpy(self.rows), labels)
-        order = self.marks.classes.argsort(kind="stable")
+        # By fingerprint, so that a class that has two sources keeps some of each.
+        order = np.lexsort((self.marks.fingerprints, self.marks.classes))
         rank = np.arange(len(order)) - np.searchsorted(self.marks.classes[order], self.marks.classes[order])
         self.kept, self.spent = (
             np.sort(order[room]) for room in (rank < settings.per_class, rank >= settings.per_class)
@@ -72,10 +77,13 @@ class HeldOut:
         scores = net.scores(examples)
         if len(scores):
             net.temperature.fill_(calibrate(scores, self.examples.labels).temperature)
-            net.tuned_on.fill_(len(scores))
+            net.tuned_on.fill_(len(scores) if len(net.classes) > 1 else 0)
+        sample = unknown.Sample(examples.take(torch.arange(0)), frozen=False)
         if joined:
             unknown.pool(net, joined)
-        unknown.renew(net, unknown.Sample(examples.take(torch.arange(0)), frozen=False), examples, method.frozen)
+        else:
+            sample.watch(net)  # one model's backbone has not moved
+        unknown.renew(net, sample, examples, method.frozen)
         method.absorb(net, *(self.examples.take(torch.from_numpy(rows)) for rows in (self.kept, self.spent)))
         none, taught = np.empty(0, np.int64), np.arange(len(net.classes)).repeat(past.examples)
         former, temperature = np.full(len(taught), -1), float(net.temperature)
@@ -87,7 +95,9 @@ class HeldOut:
             new_classes=tuple(net.classes[known:]),
             returning_classes=(),
             examples=0 if past.parent else len(taught),
-            choices=(how, *method.choices),
+            choices=tuple(method.choices) if past.places else (how, *method.choices),
+            merged=past.merged,
+            dropped=past.dropped,
             verdict=judge(evidence, method.recipe[GateSpec]).model_copy(update={"findings": ()}),
         )
         version = Version(
@@ -100,6 +110,7 @@ class HeldOut:
             backbone=self.learner.backbone,
             libraries=libraries(),
             forced=False,
+            places=past.places,
             files=self._files(writer, past.ledger, dump_answers(self.marks.fingerprints, evidence.answers, ())),
         )
         origins = [self._origin(member, evidence.predictions == labels) for member in self.members]
@@ -121,7 +132,7 @@ class HeldOut:
     def _origin(self, member: Member, right: np.ndarray) -> Origin:
         answers = read_baseline(member.store, member.version, self.marks.fingerprints).predictions
         met = answers >= 0
-        was_right = member.places(self.learner.net.classes)[answers[met]] == self.marks.classes[met]
+        was_right = moved(answers[met], member.stored_places(self.learner.net.classes)) == self.marks.classes[met]
         return Origin(
             model=str(member.store.path),
             version=member.version.number,

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -37,7 +38,7 @@ def join(
     result.check_servable()
     # What two copies of one model both learned before they parted counts once.
     shared = [member.shared_with(members[:place]) for place, member in enumerate(members)]
-    signed = [(member, 1) for member in members] + [(member, -1) for member in shared if member]
+    signed = [(member, 1) for member in members] + [(member, -1) for member in shared if member and member.classes]
     past = _past(members, shared, classes)
     result.net.grow(classes)
 
@@ -72,7 +73,11 @@ def join(
             )
         result, learners = weights.successor(result), [opened(member) for member in members]
         how = weights.join_backbones(
-            result, learners, opened(base) if base and rule in weights.ON_VECTORS else None, rule, scale
+            result,
+            learners,
+            opened(replace(base, regrouping=None)) if base and rule in weights.ON_VECTORS else None,
+            rule,
+            scale,
         )
         weights.join_heads(result, learners, [places(member) for member in members])
         nets = [(learner.net, places(member), 1) for learner, member in zip(learners, members, strict=True)]
@@ -83,11 +88,11 @@ def _past(members: Sequence[Member], shared: Sequence[Member | None], classes: S
     examples, tasks, ledgers = np.zeros(len(classes), np.int64), [], list[Marks]()
     for member, ancestor in zip(members, shared, strict=True):
         places, ledger = member.places(classes), member.learned(classes)
-        examples[places] += member.version.examples
-        own = member.store.tasks(member.version)
+        examples[places] += member.examples
+        own = member.tasks()
         if ancestor:
-            examples[ancestor.places(classes)] -= ancestor.version.examples
-            own = own[len(ancestor.store.tasks(ancestor.version)) :]
+            examples[ancestor.places(classes)] -= ancestor.examples
+            own = own[len(ancestor.tasks()) :]
             ledger = ledger[~np.isin(ledger.pairs(), ancestor.learned(classes).pairs())]
         tasks += [tuple(places[list(task)].tolist()) for task in own]
         if twice := np.isin(ledger.fingerprints, Marks.joined(ledgers).fingerprints).sum():

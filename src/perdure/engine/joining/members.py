@@ -7,13 +7,15 @@ import numpy as np
 import torch
 from torch import nn
 
+from perdure.core.regrouping import Regrouping
 from perdure.data.labels import check_case
 from perdure.engine.learner import Learner
 from perdure.errors import PerdureError
 from perdure.methods import registry
 from perdure.methods.merging.experts import Experts
 from perdure.settings.recipe import flattened
-from perdure.store.marks import Marks
+from perdure.store import ancestry
+from perdure.store.marks import UNKNOWN, Marks, moved
 from perdure.store.records import Version
 from perdure.store.store import Store
 
@@ -27,6 +29,17 @@ class Member:
 
     store: Store
     version: Version
+    regrouping: Regrouping | None = None
+    """What became of its classes afterwards, if some were merged or dropped. It is opened and read in those terms."""
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.regrouping.classes if self.regrouping else self.version.classes
+
+    @property
+    def examples(self) -> np.ndarray:
+        counts = torch.tensor(self.version.examples)
+        return (self.regrouping.reduced(counts, "sum") if self.regrouping else counts).numpy()
 
     def open(self, module: nn.Module | None, device: torch.device) -> Learner:
         if self.pruned:
@@ -36,19 +49,25 @@ class Member:
             )
         learner = Learner.open(self.store, self.version, registry.resolve(self.version.recipe), module, device)
         learner.recall(self.store, self.version)
+        if self.regrouping:
+            learner.regroup(self.regrouping)
         return learner
 
     def places(self, classes: Sequence[str]) -> np.ndarray:
         """Of its classes, among those."""
         positions = {name: place for place, name in enumerate(classes)}
-        return np.array([positions[name] for name in self.version.classes], np.int64)
+        return np.array([positions[name] for name in self.classes], np.int64)
 
-    def lineage(self) -> list[Version]:
-        return list(self.store.lineage(self.version.number))
+    def stored_places(self, classes: Sequence[str]) -> np.ndarray:
+        """Of the classes as its files number them, among those. A dropped one has UNKNOWN."""
+        places = self.places(classes)
+        return moved(self.regrouping.places.numpy(), places) if self.regrouping else places
+
+    def tasks(self) -> list[tuple[int, ...]]:
+        return ancestry.tasks(self.store, self.version)
 
     def learned(self, classes: Sequence[str]) -> Marks:
-        marks = Marks.joined(Marks.load(self.store.read(version.files.ledger)) for version in self.lineage())
-        return Marks(marks.fingerprints, self.places(classes)[marks.classes])
+        return ancestry.learned(self.store, self.version).moved(self.stored_places(classes))
 
     def shared_with(self, others: Sequence[Member]) -> Member | None:
         """Its latest version that one of the others also comes from, as copies of one model do."""
@@ -65,26 +84,39 @@ class Member:
 
     def _ancestors(self) -> Iterator[tuple[object, Member]]:
         """Each under the names that its classes have now, and with a key that its copies share."""
-        for version in self.lineage():
-            files, classes = version.files, self.version.classes[: len(version.classes)]
-            renamed = Member(self.store, version.model_copy(update={"classes": classes}))
-            yield (files.backbone, files.head, files.ledger, version.classes), renamed
+        for version, places in ancestry.ancestry(self.store, self.version):
+            left = np.unique(places[places != UNKNOWN])
+            classes = tuple(self.classes[place] for place in left)
+            if len(left) == len(places):
+                member = Member(self.store, version.model_copy(update={"classes": classes}))
+            else:
+                among_left = np.where(places == UNKNOWN, UNKNOWN, left.searchsorted(places))
+                member = Member(self.store, version, Regrouping(classes, torch.from_numpy(among_left)))
+            yield (version.files.backbone, version.files.head, version.files.ledger, version.classes), member
 
 
 def _check_names(ours: Member, theirs: Member) -> None:
-    for mine, other in zip(ours.version.classes, theirs.version.classes, strict=True):
-        if mine != other:
+    names = ([(*each.classes, None)[place] for place in each.stored_places(each.classes)] for each in (ours, theirs))
+    for mine, other in zip(*names, strict=True):
+        if mine == other:
+            continue
+        copies = f"{ours.store.path} and {theirs.store.path} are copies of one model"
+        if None in (mine, other):
             raise PerdureError(
-                f"{ours.store.path} and {theirs.store.path} are copies of one model, and now call one of its classes "
-                f"{mine!r} and {other!r}. Give it one name with `perdure classes --rename`, and merge again."
+                f"{copies}, and only {(ours if mine else theirs).store.path} has kept its class {mine or other!r}. "
+                "Drop it there too with `perdure classes --drop`, or roll the other back, and merge again."
             )
+        raise PerdureError(
+            f"{copies}, and now call one of its classes {mine!r} and {other!r}. Give it one name with "
+            "`perdure classes --rename` or `--merge`, and merge again."
+        )
 
 
 def all_classes(members: Sequence[Member]) -> tuple[str, ...]:
     classes: tuple[str, ...] = ()
     for member in members:
-        check_case(member.version.classes, classes)
-        classes = tuple(dict.fromkeys(classes + member.version.classes))
+        check_case(member.classes, classes)
+        classes = tuple(dict.fromkeys(classes + member.classes))
     return classes
 
 

@@ -8,6 +8,7 @@ from pydantic import Field
 from torch import Tensor
 
 from perdure.core.net import Net
+from perdure.core.regrouping import Regrouping
 from perdure.core.stage import Do, Stage
 from perdure.core.state import assign
 from perdure.core.streams import stream
@@ -56,6 +57,11 @@ class VclCoreset(Variational):
     def grow(self, net: Net, task: Task) -> None:
         bayesian(net).copies.clear()
         super().grow(net, task)
+
+    def regroup(self, net: Net, regrouping: Regrouping) -> None:
+        stay, self.labels = regrouping.labels(self.labels)
+        self.features = self.features[stay]
+        super().regroup(net, regrouping)
 
     def plan(self, net: Net, task: Task) -> list[Stage]:
         features, labels = net.all_features(task.train), task.train.labels

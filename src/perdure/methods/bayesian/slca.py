@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from perdure.core.method import Method
 from perdure.core.net import Head, Net
 from perdure.core.part import Part, Step
+from perdure.core.regrouping import Regrouping
 from perdure.core.stage import Do, Fit, Stage
 from perdure.core.state import Shelf, assign, floats
 from perdure.core.task import Task, contest
@@ -103,6 +104,11 @@ class Slca(Method):
         assign(net.head, self.unaligned.tensors())
         super().grow(net, task)
 
+    def regroup(self, net: Net, regrouping: Regrouping) -> None:
+        self.generators.regroup(regrouping)
+        net.regroup_copy(self.unaligned, regrouping, prefix="")
+        super().regroup(net, regrouping)
+
     def plan(self, net: Net, task: Task) -> list[Stage]:
         stages = [*self.learning(net, task), Do("gaussians", "consolidate", self._remember)]
         return [*stages, self._alignment(net, task)] if task.index else stages
@@ -145,6 +151,10 @@ class Cofima(Slca):
             self.previous.put(
                 {name: x[: task.known] if name.startswith("head.") else x for name, x in floats(net).items()}
             )
+
+    def regroup(self, net: Net, regrouping: Regrouping) -> None:
+        net.regroup_copy(self.fisher, regrouping.plain)
+        super().regroup(net, regrouping)
 
     def learning(self, net: Net, task: Task) -> list[Stage]:
         return [*super().learning(net, task), Do("merge", "refine", self._merge)]

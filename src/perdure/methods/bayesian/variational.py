@@ -10,6 +10,7 @@ from torch import Tensor
 from perdure.core.method import Method
 from perdure.core.net import Head, Net
 from perdure.core.part import Part, Step
+from perdure.core.regrouping import Regrouping
 from perdure.core.stage import Do, Fit, Phase, Stage
 from perdure.core.state import Shelf
 from perdure.core.task import Task
@@ -110,6 +111,10 @@ class Variational(Method):
         head.owners = torch.zeros_like(head.owners) if task.heads is None else task.heads.clone()
         if self.spec.restart:
             head.reset()
+
+    def regroup(self, net: Net, regrouping: Regrouping) -> None:
+        self.generators.regroup(regrouping)
+        super().regroup(net, regrouping)
 
     def plan(self, net: Net, task: Task) -> list[Stage]:
         features = net.all_features(task.train)

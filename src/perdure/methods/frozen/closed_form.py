@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from perdure.core.method import Method
 from perdure.core.net import BLOCK, ENOUGH_EXAMPLES, Head, Net
+from perdure.core.regrouping import Regrouping
 from perdure.core.stage import Do, Stage
 from perdure.core.task import Examples, Task
 from perdure.errors import PerdureError
@@ -18,7 +19,7 @@ from perdure.nets.heads import Blend
 from perdure.ops import moments
 from perdure.ops.calibration import Calibration, calibrate
 from perdure.ops.moments import Moments, Scatter
-from perdure.ops.pooling import pooled
+from perdure.ops.pooling import pooled, regrouped
 from perdure.settings.recipe import Recipe
 
 STEP = 5.0
@@ -151,6 +152,12 @@ class ClosedForm(Method):
             self._moments[name] = pooled(each, len(net.classes), estimator.kind)
             estimator.remember(self._moments[name])
         self.solve(net, Task(0, (), held_out.take(torch.arange(0)), held_out))
+
+    def regroup(self, net: Net, regrouping: Regrouping) -> None:
+        """The moments are exact, and the head is a stand-in until `join` solves it again."""
+        for name, each in self._estimators.items():
+            each.remember(regrouped(each.recall(_option(net, name), net), regrouping.places, each.kind))
+        super().regroup(net, regrouping)
 
     def _learn(self, net: Net, examples: Examples) -> None:
         self._add(net, examples)

@@ -10,6 +10,7 @@ from torch import Tensor
 from perdure.core.method import Method, Wrapper
 from perdure.core.net import Net
 from perdure.core.part import Part, Step
+from perdure.core.regrouping import Regrouping
 from perdure.core.stage import Do, Fit, Stage
 from perdure.core.state import Shelf, assign
 from perdure.core.task import Task
@@ -56,6 +57,9 @@ class Bound(Wrapper):
 
     def origin(self) -> Weights:
         return self.base.tensors() if self.spec.across else {}
+
+    def regroup(self, net: Net, regrouping: Regrouping) -> None:
+        net.regroup_copy(self.base, regrouping)
 
     def edit(self, plan: list[Stage], host: Method, net: Net, task: Task) -> list[Stage]:
         spec, plan = self.spec, list(plan)

@@ -10,11 +10,14 @@ from torch.nn import functional as F
 from perdure import progress
 from perdure.core.net import Head, Net
 from perdure.core.part import Part, Step
+from perdure.core.regrouping import Regrouping
 from perdure.core.stage import Do, Stage
 from perdure.core.task import Task, contest
 from perdure.methods.finetune import Finetune
 from perdure.methods.replay.exemplars import AnswerSpec
 from perdure.nets.heads import NearestMean, WithSpare, with_spare
+from perdure.ops.moments import Moments, symmetric
+from perdure.ops.pooling import regrouped
 from perdure.parts.distillation import Taught, Teacher
 from perdure.settings.recipe import Recipe
 from perdure.settings.spec import Section, TrainSpec
@@ -126,6 +129,15 @@ class Il2a(Finetune):
         ]
         return self.teacher.around(*stages) if task.known else stages
 
+    def regroup(self, net: Net, regrouping: Regrouping) -> None:
+        scatter = self.covariances * (self.counts - 1).clamp(min=0)[:, None, None]
+        self.counts, self.means, scatter = regrouped(
+            Moments(self.counts, self.means, scatter), regrouping.places, "per-class"
+        )
+        self.covariances = symmetric(scatter) / (self.counts - 1).clamp(min=1)[:, None, None]
+        super().regroup(net, regrouping)
+        self._serve_means(net)
+
     def spare(self, rows: int, net: Net, task: Task) -> None:
         with_spare(net).spare.grow(rows)
 
@@ -138,5 +150,8 @@ class Il2a(Finetune):
             if len(own := features[labels == label]) >= self.counts[label]:
                 self.means[label], self.counts[label] = own.mean(0), len(own)
                 self.covariances[label] = own.T.cov(correction=min(1, len(own) - 1))
+        self._serve_means(net)
+
+    def _serve_means(self, net: Net) -> None:
         if self.recipe[AnswerSpec].predict == "means":
             net.head.means = F.normalize(self.means)

@@ -8,6 +8,7 @@ from pydantic import Field
 from torch import Tensor
 
 from perdure.core.net import Net
+from perdure.core.regrouping import Regrouping
 from perdure.core.stage import Fit
 from perdure.core.state import Shelf
 from perdure.core.task import Task
@@ -49,6 +50,10 @@ class AdamNscl(Projecting):
     def grow(self, net: Net, task: Task) -> None:
         super().grow(net, task)
         self.anchor.grow(net)
+
+    def regroup(self, net: Net, regrouping: Regrouping) -> None:
+        self.anchor.regroup(net, regrouping)
+        super().regroup(net, regrouping)
 
     def projected(self, net: Net, task: Task) -> Fit:
         stage, penalty = super().projected(net, task), Penalty(self.anchor, 2 * self.recipe[NsclSpec].strength)

@@ -12,6 +12,7 @@ from torch import Tensor
 from perdure import progress
 from perdure.core.method import Method, Wrapper
 from perdure.core.net import Net
+from perdure.core.regrouping import Regrouping
 from perdure.core.stage import Do, Fit, Stage
 from perdure.core.state import Shelf, floats
 from perdure.core.task import Task
@@ -83,6 +84,9 @@ class Became(Wrapper):
         # TRGP's matrices are new in every task, and empty between two.
         forget = Do("fit the precision", "prepare", lambda net, _: self._add({}, net))
         return [forget, *early, Do("merge", "refine", partial(self._merge, host)), remember, *late]
+
+    def regroup(self, net: Net, regrouping: Regrouping) -> None:
+        net.regroup_copy(self.precision, regrouping.plain)
 
     def _plastic(self, stage: Fit, net: Net, task: Task) -> Fit:
         factor, (rate, head_rate) = self.spec.plastic_rate, stage.train.rates(net.backbone.pretrained)

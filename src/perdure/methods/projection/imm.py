@@ -5,6 +5,7 @@ from pydantic import Field
 from torch import Tensor
 
 from perdure.core.net import Net
+from perdure.core.regrouping import Regrouping
 from perdure.core.stage import Do, Stage
 from perdure.core.state import Shelf, assign, floats
 from perdure.core.task import Task
@@ -50,6 +51,12 @@ class MeanImm(Finetune):
     def certainties(self, net: Net, task: Task) -> dict[str, Tensor]:
         """How much this model counts, for each weight that does not count as 1."""
         return {}
+
+    def regroup(self, net: Net, regrouping: Regrouping) -> None:
+        for shelf, how in ((self.latest, regrouping), (self.mean, regrouping), (self.totals, regrouping.plain)):
+            net.regroup_copy(shelf, how)
+        self.anchor.regroup(net, regrouping)
+        super().regroup(net, regrouping)
 
     def _unmerge(self, net: Net, task: Task) -> None:
         assign(net, between(self.latest.tensors(), floats(net), 0.0))

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+from perdure.core.net import Net
+from perdure.core.regrouping import Regrouping
 from perdure.core.stage import Do, Fit, Stage
 from perdure.errors import PerdureError
 from perdure.methods.finetune import Finetune
@@ -22,6 +24,10 @@ class Rehearsal(Finetune):
         spec = recipe[MemorySpec]
         if spec.per_class and spec.fill in ("reservoir", "stream"):
             raise PerdureError(f"memory.per_class needs memory.fill=balanced or herding, and it is {spec.fill}.")
+
+    def regroup(self, net: Net, regrouping: Regrouping) -> None:
+        self.memory.regroup(regrouping)
+        super().regroup(net, regrouping)
 
     def remembering(self, fit: Fit) -> list[Stage]:
         """The stage, and whatever fills the memory."""
