@@ -159,6 +159,12 @@ def test_a_slipping_class_stays_listed_with_its_rival_after_later_versions(tmp_p
     ((name, fall, _, rival, _),) = page["slipping"].rows()
     assert (name, fall, rival) == ("<i>", f"confidence {slip.before:.2f} to {slip.after:.2f} v1 to v2", "<b>near")
     assert "slipping, though" not in page["headline"].text
+    for old, new in (("<i>", "mine"), ("<b>near", "<i>")):
+        perdure.rename_class(tmp_path / "model", old, new)
+    ((name, _, _, rival, now),) = parse(Store(tmp_path / "model"))["slipping"].rows()
+    assert (name, rival, now) == ("mine", "<i>", page["slipping"].rows()[0][4])
+    perdure.drop_classes(tmp_path / "model", "mine")
+    assert not parse(Store(tmp_path / "model"))["slipping"].rows()
 
 
 def test_names_stay_text_and_nothing_is_loaded(shop):

@@ -23,7 +23,7 @@ def mistakes(classes: Sequence[str], examples: Sequence[Record], records: np.nda
             predicted=classes[records["prediction"][row]],
             confidence=float(records["rival_confidence"][row]),
         )
-        for row in np.flatnonzero(records["label"] != records["prediction"])
+        for row in np.flatnonzero(records["label"] != records["prediction"]).tolist()
     ]
 
 

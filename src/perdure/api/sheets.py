@@ -39,7 +39,7 @@ def place_for_mistakes(out: str, model: str, data: Path) -> Path:
 
 
 def write_mistakes(place: Path, mistakes: Sequence[Mistake]) -> None:
-    rows = ([x.input, x.label, x.predicted, round(x.confidence, 4), x.place] for x in mistakes)
+    rows = ((x.input, x.label, x.predicted, round(x.confidence, 4), x.place) for x in mistakes)
     _write(place, [["input", "label", "predicted", "confidence", "place"], *rows])
 
 

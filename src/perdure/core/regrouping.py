@@ -17,11 +17,13 @@ class Regrouping:
     """For each old class, its position among `classes`, or DROPPED."""
     gain: float = 1.0
     """How far a merged class's weights are stretched: see `weights`."""
+    lift: float = 0.0
+    """What is added to its bias."""
 
     @property
     def plain(self) -> Regrouping:
-        """For what lies beside weights and must not be stretched, such as their importance."""
-        return replace(self, gain=1.0)
+        """For what lies beside weights and must not be stretched or lifted, such as their importance."""
+        return replace(self, gain=1.0, lift=0.0)
 
     @property
     def merged(self) -> dict[int, list[int]]:
@@ -58,3 +60,9 @@ class Regrouping:
         if others:
             means[merged] += (self.gain - 1) * (means[merged] - means[others].mean(0))
         return means
+
+    def biases(self, rows: Tensor) -> Tensor:
+        """The better of two scores lies above their mean by half of their gap. The lift stands for that."""
+        biases = self.weights(rows)
+        biases[list(self.merged)] += self.lift
+        return biases

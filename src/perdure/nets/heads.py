@@ -28,7 +28,8 @@ class Linear(Head):
         self.weight, self.bias = (nn.Parameter(_padded(rows, classes)) for rows in (self.weight, self.bias))
 
     def regroup(self, regrouping: Regrouping) -> None:
-        self.weight, self.bias = (nn.Parameter(regrouping.weights(rows)) for rows in (self.weight, self.bias))
+        self.weight = nn.Parameter(regrouping.weights(self.weight))
+        self.bias = nn.Parameter(regrouping.biases(self.bias))
 
     def forward(self, features: Tensor) -> Tensor:
         return F.linear(F.normalize(features) if self.unit else features, self.weight, self.bias)

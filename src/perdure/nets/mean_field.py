@@ -76,12 +76,12 @@ class BayesianMlp(Head):
 
     def regroup(self, regrouping: Regrouping) -> None:
         last, depth = self.stack[-1], len(self.stack) - 1
-        last.mean = nn.Parameter(regrouping.weights(last.mean))
-        last.log_variance = nn.Parameter(regrouping.plain.weights(last.log_variance))
+        last.mean = nn.Parameter(_regrouped(last.mean, regrouping))
+        last.log_variance = nn.Parameter(_regrouped(last.log_variance, regrouping.plain))
         last.noise, self.owners = regrouping.one(last.noise), regrouping.one(self.owners)
         for name, rows in self.copies.tensors().items():
             if f".layers.{depth}." in name:
-                self.copies.put({name: (regrouping if name.endswith("mean") else regrouping.plain).weights(rows)})
+                self.copies.put({name: _regrouped(rows, regrouping if name.endswith("mean") else regrouping.plain)})
 
     def reset(self) -> None:
         for layer in self.stack:
@@ -142,3 +142,7 @@ class BayesianMlp(Head):
         for weights, draws in zip(layers[1:], noise[1:], strict=True):
             x = noisy_linear(x.relu(), weights, draws)
         return x
+
+
+def _regrouped(rows: Tensor, regrouping: Regrouping) -> Tensor:
+    return torch.cat([regrouping.weights(rows[:, :-1]), regrouping.biases(rows[:, -1:])], 1)

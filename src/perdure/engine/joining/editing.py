@@ -21,8 +21,9 @@ from perdure.ops.calibration import calibrate
 from perdure.store.marks import Marks
 from perdure.store.writer import Writer
 
-GAINS = (1.5, 1.0, 1.25, 1.75, 2.0)
-"""Those that are tried for a merged class's trained weights. The first serves where the probe lacks the class."""
+GAINS, LIFTS = (1.5, 1.0, 2.0), (0, 1, 2, 4, 6, 8)
+"""Those that are tried for a merged class's trained weights, the lifts in calibrated logits. The first pair serves
+where the probe lacks the class."""
 
 
 def edit(
@@ -49,8 +50,8 @@ def edit(
 
 
 def _tuned(regrouping: Regrouping, net: Net, held_out: Examples) -> Regrouping:
-    """With the gain that has the least log loss on the held-out examples."""
-    trials = [replace(regrouping, gain=gain) for gain in GAINS]
+    """With the gain and the lift that have the least log loss on the held-out examples."""
+    trials = [replace(regrouping, gain=gain, lift=lift * float(net.temperature)) for gain in GAINS for lift in LIFTS]
     if not regrouping.merged.keys() & {*held_out.labels.tolist()}:
         return trials[0]
     losses = []
