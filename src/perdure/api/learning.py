@@ -14,7 +14,7 @@ from perdure import progress
 from perdure.api.arguments import as_model, as_path, check_data, check_flags, check_names
 from perdure.api.results import Learned
 from perdure.data.labels import check_case
-from perdure.data.read import read_labelled
+from perdure.data.read import brings_labels, read_labelled
 from perdure.data.source import Source
 from perdure.engine import devices
 from perdure.engine.learner import Learner
@@ -65,7 +65,7 @@ def learn(
     _check_choices(recipe, backbone, settings)
     if holdout is None and holdout_labels is not None:
         raise PerdureError("holdout_labels needs the inputs that it labels, as holdout.")
-    if holdout_labels is None and not isinstance(holdout, str | os.PathLike | None):
+    if holdout_labels is None and not (holdout is None or brings_labels(holdout)):
         raise PerdureError("A holdout in memory needs holdout_labels, one for each input.")
     module = backbone if isinstance(backbone, nn.Module) else None
     overrides = dict(recipes.flattened(settings or {}))

@@ -1,20 +1,27 @@
 """Texts, images, paths and arrays that a Python caller already holds."""
 
 import os
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL.Image import Image
 
 from perdure.data.arrays import as_array, pixel_fault
+from perdure.data.columns import Wanted
 from perdure.data.files import has_image_suffix, is_file
-from perdure.data.labels import as_text, clean
+from perdure.data.labels import as_text, class_names, clean
 from perdure.data.records import check_kind, labelled, listed, text_problem
 from perdure.data.source import Record, Source
 from perdure.errors import PerdureError
 from perdure.settings.spec import Kind
+
+
+class Unreadable(NamedTuple):
+    """In place of an input that could not be fetched."""
+
+    cause: str
 
 
 def read_memory(data: Any, labels: Any, kind: Kind | None) -> Source:
@@ -26,6 +33,27 @@ def read_memory(data: Any, labels: Any, kind: Kind | None) -> Source:
     found = [record_of(item, f"data[{i}]", kind) for i, item in enumerate(inputs)]
     records = [labelled(record, name) for (_, record), name in zip(found, names, strict=True)]
     return listed(common_kind(found, kind), records)
+
+
+def streamed(inputs: Callable[[], Iterable[Any]], labels: Sequence[Any], wanted: Wanted) -> Source:
+    """Inputs that are fetched anew for each pass, so that images are never all in memory. The first gives the kind."""
+
+    def found() -> Iterator[tuple[Kind | None, Record]]:
+        return (record_of(item, f"data[{i}]", wanted.kind) for i, item in enumerate(inputs()))
+
+    first = next(([pair] for pair in found() if pair[0]), [])
+    kind, names = common_kind(first, wanted.kind), [_label(label, i) for i, label in enumerate(labels)]
+
+    def records() -> Iterator[Record]:
+        for (other, record), name in zip(found(), names, strict=True):
+            if other not in (None, kind):
+                common_kind([*first, (other, record)], kind)
+            yield labelled(record, name) if wanted.labels else record
+
+    if labels and not first:
+        _, record = next(found())
+        raise PerdureError(f"No input of the data set can be used. {record.place}: {record.problem}.")
+    return Source(kind, len(names), records, class_names(names))
 
 
 def items(values: Any, what: str) -> list[Any]:
@@ -43,6 +71,8 @@ def items(values: Any, what: str) -> list[Any]:
 
 def record_of(item: Any, place: str, kind: Kind | None) -> tuple[Kind | None, Record]:
     """One item's kind, which a missing item lacks, and its record."""
+    if isinstance(item, Unreadable):
+        return None, Record("", None, place, place, item.cause)
     if _is_missing(item):
         return None, Record("", None, place, place, "the input is missing")
     if isinstance(item, os.PathLike) or (isinstance(item, str) and kind == "image" and _is_path(item)):

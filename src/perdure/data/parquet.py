@@ -83,8 +83,12 @@ def _values(file: pq.ParquetFile, column: pa.Field, path: Path) -> list[Any]:
 def _labels(file: pq.ParquetFile, column: pa.Field, path: Path) -> list[str]:
     values = _values(file, column, path)
     feature = feature_of(file.schema_arrow, column.name)
-    names = feature.get("names") if pa.types.is_integer(column.type) else None
-    spelled = {}
+    return spelled_out(values, feature if pa.types.is_integer(column.type) else feature | {"names": None}, path)
+
+
+def spelled_out(values: list[Any], feature: dict[str, Any], path: object) -> list[str]:
+    """A column's labels as names. `feature` is what Hugging Face says of it."""
+    names, spelled = feature.get("names"), {}
     for value in dict.fromkeys(values):
         if value is None or (value == -1 and (names or feature.get("_type") == "ClassLabel")):
             spelled[value] = ""

@@ -14,6 +14,7 @@ from perdure.data import folders, memory, splits
 from perdure.data.arrays import as_array
 from perdure.data.columns import Wanted
 from perdure.data.files import children, existing, has_image_suffix, holds_images, is_table
+from perdure.data.objects import is_data_set, read_data_set
 from perdure.data.records import check_kind, joined, listed, noted
 from perdure.data.source import Record, Source
 from perdure.data.tables import is_named_table, read_table
@@ -30,14 +31,18 @@ def read_labelled(
     input_column: str | None = None,
     label_column: str | None = None,
 ) -> Source:
-    """Examples from a folder or a table, or from memory with their `labels`. `kind` is the model's, when known."""
-    on_disk = isinstance(data, str | os.PathLike)
+    """Examples from a folder, a table or a data set, or from memory with `labels`. `kind` is the model's, if known."""
+    on_disk, wanted = isinstance(data, str | os.PathLike), Wanted(True, kind, input_column, label_column)
+    if is_data_set(data) and labels is not None:
+        raise PerdureError("A data set brings its own labels. Leave `labels` out, or pass a list of inputs.")
     if on_disk and labels is not None:
         raise PerdureError("A folder or a table brings its own labels. Leave `labels` out, or pass a list of inputs.")
-    if not on_disk and labels is None:
+    if not brings_labels(data) and labels is None:
         raise PerdureError("Data held in memory needs `labels`, one for each input.")
     if on_disk:
-        source = _read_path(existing(data), split, Wanted(True, kind, input_column, label_column))
+        source = _read_path(existing(data), split, wanted)
+    elif is_data_set(data):
+        source = read_data_set(data, split, wanted)
     else:
         source = memory.read_memory(data, labels, kind)
     where = data if on_disk else "The data"
@@ -50,10 +55,16 @@ def read_labelled(
     return source
 
 
+def brings_labels(data: Any) -> bool:
+    return isinstance(data, str | os.PathLike) or is_data_set(data)
+
+
 def read_inputs(inputs: Any, *, kind: Kind, input_column: str | None = None) -> Source:
     """Unlabelled inputs, in the order given. For a model of texts a `str` is always a text, never a file's name."""
     wanted = Wanted(False, kind, input_column)
-    items, notes = _several(inputs, kind)
+    if is_data_set(inputs) and (source := read_data_set(inputs, None, wanted)).count:
+        return source
+    items, notes = _several([] if is_data_set(inputs) else inputs, kind)
     paths = os.PathLike if kind == "text" else (os.PathLike, str)
     sources = []
     for on_disk, group in groupby(enumerate(items), key=lambda pair: isinstance(pair[1], paths)):

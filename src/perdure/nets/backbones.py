@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from perdure.core.net import Backbone
 from perdure.core.state import restore
 from perdure.errors import PerdureError, listing
-from perdure.nets import clip, clip_import, custom, hub, scratch, small, text, vision
+from perdure.nets import clip, clip_import, custom, headless, hub, scratch, small, text, vision
 from perdure.settings.spec import Intake, Kind, Spec
 
 DEFAULTS: dict[Kind, str] = {
@@ -28,6 +28,7 @@ FAMILIES: dict[str, tuple[type[Spec], Any]] = {
     "clip": (clip.ClipSpec, clip.Clip),
     "timm": (vision.TimmSpec, vision.Timm),
     "hub-vision": (vision.HubVisionSpec, vision.HubVision),
+    "hub-classifier": (headless.HeadlessSpec, headless.Headless),
     "bert": (text.BertSpec, text.Bert),
     "hub-text": (text.HubTextSpec, text.HubText),
     "small-cnn": (small.SmallSpec, small.SmallCnn),
@@ -58,14 +59,14 @@ def create(backbone: str | nn.Module, kind: Kind, size: int | None) -> tuple[dic
     try:
         spec, weights = _pretrained(name, kind, size)
         description = spec.model_dump(mode="json")
-        return description, _build(description, weights)
+        return description, build(description, weights)
     except PerdureError:
         raise
     except Exception as error:
         # The hub, timm and transformers each have their own errors for a bad name, size or connection.
         sized = f" with image_size={size}" if kind == "image" and size else ""
         raise PerdureError(
-            f"Could not load the backbone {name!r}{sized}: {_cause(error)}\nCheck its name and the connection. "
+            f"Could not load the backbone {name!r}{sized}: {cause_of(error)}\nCheck its name and the connection. "
             "`perdure list` shows backbones that need no download."
         ) from error
 
@@ -77,7 +78,7 @@ def _check_size(kind: Kind, size: int | None) -> None:
         raise PerdureError(f"The length of a {kind} must be at least 1, not {size}.")
 
 
-def _cause(error: Exception) -> str:
+def cause_of(error: Exception) -> str:
     if isinstance(error, ValidationError):
         first = error.errors()[0]
         return f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
@@ -143,17 +144,17 @@ def rebuild(description: dict[str, Any], weights: Mapping[str, Tensor], module: 
             raise PerdureError(
                 "This model has its own backbone. Pass a module only for a model that was made with one."
             )
-        return _build(description, weights)
+        return build(description, weights)
     except PerdureError:
         raise
     except Exception as error:
         raise PerdureError(
-            f"The stored backbone cannot be rebuilt: {_cause(error)}\n"
+            f"The stored backbone cannot be rebuilt: {cause_of(error)}\n"
             "The model is damaged, or was made with another version of perdure, timm or transformers."
         ) from error
 
 
-def _build(description: dict[str, Any], weights: Mapping[str, Tensor]) -> Backbone:
+def build(description: dict[str, Any], weights: Mapping[str, Tensor]) -> Backbone:
     if (family := description["family"]) not in FAMILIES:
         raise ValueError(f"its family {family!r} is unknown")
     spec_type, backbone_type = FAMILIES[family]

@@ -70,7 +70,7 @@ def _settings(config: Any) -> Any:
     return [_settings(value) for value in config] if isinstance(config, list) else config
 
 
-def _parsed(config: Config, allowed: Collection[str]) -> Any:
+def parsed_config(config: Config, allowed: Collection[str]) -> Any:
     if (architecture := config.get("model_type")) not in allowed:
         raise PerdureError(
             f"The architecture {architecture!r} is not supported for this data. Those that are: "
@@ -92,14 +92,14 @@ def _trimmed(model: Any) -> Any:
 
 def blank_model(config: Config, allowed: Collection[str]) -> nn.Module:
     """A network of transformers with random weights. No `config` can make it read, fetch or run anything else."""
-    parsed = _parsed(config, allowed)
+    parsed = parsed_config(config, allowed)
     from transformers import AutoModel
 
     return _trimmed(AutoModel.from_config(parsed, trust_remote_code=False, dtype=torch.float32))
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
+def quietly() -> Iterator[None]:
     from transformers import logging
 
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
@@ -114,10 +114,10 @@ def _quietly() -> Iterator[None]:
 
 
 def _pretrained(name: str, config: Config, allowed: Collection[str]) -> Any:
-    parsed = _parsed(config, allowed)
+    parsed = parsed_config(config, allowed)
     from transformers import AutoModel
 
-    with _quietly():
+    with quietly():
         model, loading = AutoModel.from_pretrained(
             name, config=parsed, trust_remote_code=False, dtype=torch.float32, output_loading_info=True
         )
@@ -127,11 +127,11 @@ def _pretrained(name: str, config: Config, allowed: Collection[str]) -> Any:
     return model.eval()
 
 
-def _config_of(model: Any) -> Config:
+def config_of(model: Any) -> Config:
     return _settings(json.loads(model.config.to_json_string(use_diff=False)))
 
 
-def _prefixed(model: nn.Module) -> Weights:
+def prefixed(model: nn.Module) -> Weights:
     return {f"model.{key}": value for key, value in model.state_dict().items()}
 
 
@@ -141,17 +141,17 @@ def vision_model(name: str, config: Config, size: int | None) -> tuple[HubVision
     if config.get("model_type") in ("clip", "siglip"):
         # Only the image tower of a two-tower model is wanted.
         config = config["vision_config"] | {"model_type": f"{config['model_type']}_vision_model"}
-    pixels = _pixels(name, size)
+    pixels = pixels_of(name, size)
     model = _pretrained(name, config, IMAGE_MODELS)
     try:
         with torch.no_grad():
             width = image_features(model, torch.zeros(1, 3, pixels.size, pixels.size)).shape[1]
     except (RuntimeError, ValueError) as error:
         raise size_error(name, pixels.size, error) from error
-    return HubVisionSpec(pixels=pixels, width=width, config=_config_of(model)), _prefixed(model)
+    return HubVisionSpec(pixels=pixels, width=width, config=config_of(model)), prefixed(model)
 
 
-def _pixels(name: str, size: int | None) -> Pixels:
+def pixels_of(name: str, size: int | None) -> Pixels:
     processor = fetch_json(name, "preprocessor_config.json")
     processor = processor or fetch_json(name, "processor_config.json").get("image_processor", {})
     if not {"size", "image_mean", "image_std"} <= processor.keys():
@@ -190,8 +190,8 @@ def text_model(name: str, config: Config) -> tuple[BertSpec | HubTextSpec, Weigh
         else:
             return spec, weights | extras
     model = _pretrained(name, config, TEXT_MODELS)
-    generic = HubTextSpec(tokens=tokens, width=model.config.hidden_size, config=_config_of(model))
-    return generic, _prefixed(model) | extras
+    generic = HubTextSpec(tokens=tokens, width=model.config.hidden_size, config=config_of(model))
+    return generic, prefixed(model) | extras
 
 
 def _sentence_steps(name: str, config: Config) -> tuple[Tokens, Weights]:
@@ -268,7 +268,7 @@ def _vocabulary(name: str, lowercase: bool) -> Tensor:
     else:
         from transformers import AutoTokenizer
 
-        with _quietly():
+        with quietly():
             loaded: Any = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
         # Without a vocabulary file, transformers makes a tokenizer to which every word is unknown.
         if len(loaded) <= len(loaded.all_special_tokens):

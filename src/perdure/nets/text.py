@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -32,10 +32,13 @@ def padded(rows: Sequence[Sequence[int]]) -> Tensor:
 
 
 class Dense(Spec):
-    """A layer that some sentence encoders apply after pooling."""
+    """A layer that some sentence encoders and classifiers apply after pooling."""
 
     width: PositiveInt
     tanh: bool
+    rectifier: Literal["relu", "gelu"] | None = None
+    norm: PositiveFloat | None = None
+    """The epsilon of a final layer norm, which has no scale or shift."""
 
 
 class Tokens(Spec):
@@ -97,6 +100,8 @@ class TextBackbone(Backbone):
         """From pooled states."""
         for spec, layer in zip(self.tokens.dense, self.dense, strict=True):
             features = layer(features).tanh() if spec.tanh else layer(features)
+            features = getattr(F, spec.rectifier)(features) if spec.rectifier else features
+            features = F.layer_norm(features, (spec.width,), eps=spec.norm) if spec.norm else features
         return features
 
     @abstractmethod
