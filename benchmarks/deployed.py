@@ -16,14 +16,15 @@ EPOCHS, BATCH, SIDE = 2, 32, 64
 
 
 def of_texts(taught: list[Example], folder: Path) -> None:
-    """MiniLM with every layer but the embeddings tuned."""
+    """MiniLM with its upper three layers tuned."""
     torch.manual_seed(0)
     names = sorted({label for _, label in taught})
     model = AutoModelForSequenceClassification.from_pretrained(TEXT, id2label=dict(enumerate(names))).train()
     tokenizer = AutoTokenizer.from_pretrained(TEXT)
     model.base_model.embeddings.requires_grad_(False)
+    model.base_model.encoder.layer[:3].requires_grad_(False)
     groups = [{"params": model.base_model.parameters()}, {"params": model.classifier.parameters(), "lr": 1e-2}]
-    optimiser = torch.optim.AdamW(groups, 2e-4, fused=True)
+    optimiser = torch.optim.AdamW(groups, 3e-4, fused=True)
     # Batches of like lengths waste little on padding.
     batches = torch.tensor([len(text) for text, _ in taught]).argsort().split(BATCH)
     schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0, EPOCHS * len(batches))

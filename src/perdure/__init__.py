@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from perdure.api.audits import audit, compare
     from perdure.api.catalogue import backbones, describe, recipes, register
     from perdure.api.demonstration import demo
+    from perdure.api.estimator import Classifier
     from perdure.api.experiments import grid, run
     from perdure.api.exporting import export
     from perdure.api.history import classes, log, rename_class, rollback
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from perdure.api.serving import Model, evaluate, load, predict
 
 __all__ = [
+    "Classifier",
     "Model",
     "PerdureError",
     "add_classes",
@@ -48,6 +50,7 @@ _HOMES = {
     "audits": ("audit", "compare"),
     "catalogue": ("backbones", "describe", "recipes", "register"),
     "demonstration": ("demo",),
+    "estimator": ("Classifier",),
     "experiments": ("grid", "run"),
     "exporting": ("export",),
     "history": ("classes", "log", "rename_class", "rollback"),

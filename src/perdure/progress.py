@@ -1,6 +1,7 @@
 """Progress and notes on standard error. The logger `perdure` controls both."""
 
 import logging
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,6 +14,21 @@ logger = logging.getLogger("perdure")
 def note(text: str) -> None:
     # Python shows warnings with no set-up, and these are things that the user should not miss.
     logger.warning("%s", text)
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    """Inside, this thread's notes are dropped."""
+    thread = threading.get_ident()
+
+    def of_another(record: logging.LogRecord) -> bool:
+        return record.thread != thread
+
+    logger.addFilter(of_another)
+    try:
+        yield
+    finally:
+        logger.removeFilter(of_another)
 
 
 @contextmanager

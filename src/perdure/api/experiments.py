@@ -13,6 +13,7 @@ from perdure import progress
 from perdure.api.arguments import as_path, check_names
 from perdure.api.audits import audit, compare
 from perdure.api.learning import chosen_values
+from perdure.api.tracking import Place, Trackers
 from perdure.auditing.runs import Audit, Preset, Scenario
 from perdure.auditing.study import Study
 from perdure.data.read import read_labelled
@@ -44,12 +45,15 @@ def run(
     input_column: str | None = None,
     label_column: str | None = None,
     device: str | torch.device | None = None,
+    tensorboard: Place = None,
+    mlflow: Place = None,
 ) -> Audit:
     """Teach a recipe a benchmark's tasks in turn, and audit it. The same call again resumes, or only audits."""
     path, where = as_path(out, "--out"), devices.pick(None if device is None else str(device))
     _check_choice("scenario", scenario or "class", get_args(Scenario))
     _check_choice("preset", preset, get_args(Preset))
     check_names(benchmark=benchmark)
+    trackers = Trackers(tensorboard, mlflow)
     cut = parse(benchmark or "")
     chosen: dict[str, Any] = chosen_values(recipe, backbone, settings) | ({} if seed is None else {"seed": seed})
     if isinstance(backbone, nn.Module):
@@ -65,6 +69,7 @@ def run(
         conduct(experiment, path, where, backbone if isinstance(backbone, nn.Module) else None)
         if experiment.benchmark.dataset == OWN_DATA and registry.find(experiment.setup.method).keeps_inputs:
             progress.note(f"The model keeps some of your examples in {path / MODEL / PROBE}, to replay them.")
+    trackers.tell_runs(path)
     return audit(path)
 
 
@@ -76,10 +81,13 @@ def grid(
     input_column: str | None = None,
     label_column: str | None = None,
     device: str | torch.device | None = None,
+    tensorboard: Place = None,
+    mlflow: Place = None,
 ) -> Study:
     """Finish every run that a TOML file crosses, and compare them."""
     path, where = as_path(out, "--out"), devices.pick(None if device is None else str(device))
-    conduct_all(cells(as_path(file, "FILE")), path, _pools(data, input_column, label_column), where)
+    with Trackers(tensorboard, mlflow).telling_grid(path):
+        conduct_all(cells(as_path(file, "FILE")), path, _pools(data, input_column, label_column), where)
     return compare(path)
 
 

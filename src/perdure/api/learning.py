@@ -13,6 +13,7 @@ from torch import nn
 from perdure import progress
 from perdure.api.arguments import as_model, as_path, check_data, check_flags, check_names
 from perdure.api.results import Learned
+from perdure.api.tracking import Place, Trackers
 from perdure.data.labels import check_case
 from perdure.data.read import brings_labels, read_labelled
 from perdure.data.source import Source
@@ -50,6 +51,8 @@ def learn(
     input_column: str | None = None,
     label_column: str | None = None,
     device: str | torch.device | None = None,
+    tensorboard: Place = None,
+    mlflow: Place = None,
 ) -> Learned:
     """Learn a batch, and make the result the model's current version unless the gate refuses it.
 
@@ -63,6 +66,7 @@ def learn(
     check_flags(new=new, force=force, dry_run=dry_run, skip_bad=skip_bad)
     check_names(input_column=input_column, label_column=label_column)
     _check_choices(recipe, backbone, settings)
+    trackers = Trackers(tensorboard, mlflow)
     if holdout is None and holdout_labels is not None:
         raise PerdureError("holdout_labels needs the inputs that it labels, as holdout.")
     if holdout_labels is None and not (holdout is None or brings_labels(holdout)):
@@ -111,6 +115,8 @@ def learn(
     if overrides and not new:
         fate = "now hold for later updates too" if result.changed else "were not stored, since no version was made"
         progress.note(f"The settings {listing(overrides)} {fate}.")
+    if not dry_run:
+        trackers.tell_model(path)
     return result
 
 

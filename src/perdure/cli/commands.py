@@ -34,6 +34,8 @@ SkipBad = Annotated[bool, Option("--skip-bad", help="List unusable inputs and go
 InputColumn = Annotated[str | None, Option(metavar="NAME", help="The table's column of texts or images.")]
 LabelColumn = Annotated[str | None, Option(metavar="NAME", help="The table's column of labels.")]
 Device = Annotated[str | None, Option("--device", metavar="NAME", help="cpu, cuda or cuda:N. By default, the best.")]
+TensorBoard = Annotated[str | None, Option(metavar="DIR", help="Write the figures there, for TensorBoard.")]
+Mlflow = Annotated[str | None, Option(metavar="STORE", help="Log the figures to MLflow: a SQLite file or a URI.")]
 Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting.")]
 Out = Annotated[str, Option("--out", metavar="DIR", help="The folder for the results.")]
 DataSet = Annotated[str | None, Option("--data", metavar="DIR", help="Where the data set is. Unset, it is downloaded.")]
@@ -77,6 +79,9 @@ def learn(
         str | None, Option("--recipe", metavar="RECIPE", help="With --new: a name or a TOML file.")
     ] = None,
     backbone: Annotated[str | None, Option(metavar="NAME", help="With --new: a timm name or Hugging Face id.")] = None,
+    checkpoint: Annotated[
+        str | None, Option("--from", metavar="CHECKPOINT", help="With --new: a timm or transformers classifier to adopt.")
+    ] = None,
     holdout: Annotated[str | None, Option(metavar="DATA", help="More examples to judge the update on.")] = None,
     settings: Settings = None,
     force: Annotated[bool, Option("--force", help="Accept the update even if the gate refuses it.")] = False,
@@ -85,6 +90,8 @@ def learn(
     input_column: InputColumn = None,
     label_column: LabelColumn = None,
     device: Device = None,
+    tensorboard: TensorBoard = None,
+    mlflow: Mlflow = None,
     as_json: Json = False,
 ) -> None:
     """Learn a batch, unless it harms the old classes."""
@@ -94,6 +101,7 @@ def learn(
         new=new,
         recipe=recipe,
         backbone=backbone,
+        checkpoint=checkpoint,
         holdout=holdout,
         settings=_pairs(settings),
         force=force,
@@ -101,7 +109,7 @@ def learn(
         skip_bad=skip_bad,
         input_column=input_column,
         label_column=label_column,
-        device=device,
+        device=device, tensorboard=tensorboard, mlflow=mlflow,
     )
     answer([json.dumps(result.model_dump(mode="json"))] if as_json else show.learned(result))
     if not result.accepted:
@@ -272,6 +280,8 @@ def run(
     input_column: InputColumn = None,
     label_column: LabelColumn = None,
     device: Device = None,
+    tensorboard: TensorBoard = None,
+    mlflow: Mlflow = None,
     as_json: Json = False,
 ) -> None:
     """Run a recipe on a benchmark and audit it. Repeat it to resume."""
@@ -286,7 +296,7 @@ def run(
         settings=_pairs(settings),
         input_column=input_column,
         label_column=label_column,
-        device=device,
+        device=device, tensorboard=tensorboard, mlflow=mlflow,
     )
     answer([json.dumps(result.model_dump(mode="json"))] if as_json else show_audits.audit(result))
 
@@ -299,10 +309,12 @@ def grid(
     input_column: InputColumn = None,
     label_column: LabelColumn = None,
     device: Device = None,
+    tensorboard: TensorBoard = None,
+    mlflow: Mlflow = None,
     as_json: Json = False,
 ) -> None:
     """Do many runs and compare them. Finished runs are skipped."""
-    result = perdure.grid(file, out, data=data, input_column=input_column, label_column=label_column, device=device)
+    result = perdure.grid(file, out, data=data, input_column=input_column, label_column=label_column, device=device, tensorboard=tensorboard, mlflow=mlflow)
     answer([json.dumps(result.model_dump(mode="json"))] if as_json else show_audits.study(result))
 
 

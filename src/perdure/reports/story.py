@@ -90,15 +90,15 @@ def _release(version: Version, decision: Decision, in_lineage: bool) -> Release:
         parent=version.parent,
         classes=version.classes,
         examples=sum(version.examples),
-        method=_last_component(version.recipe.get("method")),
-        backbone=_last_component(version.recipe.get("backbone")),
+        method=last_component(version.recipe.get("method")),
+        backbone=last_component(version.recipe.get("backbone")),
         forced=version.forced,
         in_lineage=in_lineage,
         decision=decision,
     )
 
 
-def _last_component(name: object) -> str:
+def last_component(name: object) -> str:
     """A hub id loses its owner too, because `owner/model` cannot be told from a relative folder."""
     # The model may come from another system, and a Windows path splits at either kind of slash.
     return PureWindowsPath(str(name or "").removeprefix("local-dir:")).name or "unnamed"
