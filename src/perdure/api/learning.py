@@ -18,6 +18,7 @@ from perdure.data.labels import check_case
 from perdure.data.read import brings_labels, read_labelled
 from perdure.data.source import Source
 from perdure.engine import devices
+from perdure.engine.adoption import adopt
 from perdure.engine.learner import Learner
 from perdure.engine.update import update
 from perdure.errors import PerdureError, listing
@@ -42,6 +43,7 @@ def learn(
     new: bool = False,
     recipe: str | os.PathLike[str] | None = None,
     backbone: str | os.PathLike[str] | nn.Module | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
     holdout: Any = None,
     holdout_labels: Any = None,
     settings: Mapping[str, Any] | None = None,
@@ -58,7 +60,8 @@ def learn(
 
     `data` is a folder or a table, or inputs in memory with their `labels`; so is `holdout`. A refusal is a result whose
     `accepted` is false. Bad input raises `PerdureError`. Neither changes what the model predicts. A `dry_run`
-    trains and judges, and stores nothing.
+    trains and judges, and stores nothing. A `checkpoint` of timm or transformers becomes a new model's version 1, and
+    the batch its version 2.
     """
     path, where = as_model(model), devices.pick(None if device is None else str(device))
     check_data(data, "DATA")
@@ -75,9 +78,14 @@ def learn(
     overrides = dict(recipes.flattened(settings or {}))
     if not new and (recipe is not None or (backbone is not None and module is None)):
         raise PerdureError("A recipe and a backbone are chosen once, with --new. Leave them out to update a model.")
+    if checkpoint is not None and not new:
+        raise PerdureError("--from makes a model of a checkpoint, so it needs --new. Leave it out to update a model.")
     read = partial(read_labelled, input_column=input_column, label_column=label_column)
     with creating(path) if new else changing(path) as writer:
-        if new:
+        if checkpoint is not None:
+            chosen = chosen_values(recipe or "adopt", backbone, settings)
+            adopt(writer, str(as_path(checkpoint, "--from")), {"method": "adopt"} | chosen, where)
+        if new and checkpoint is None:
             resolved = registry.resolve(chosen_values(recipe, backbone, settings))
             _check_learnable(resolved)
             source = read(data, labels, split="train")
@@ -106,6 +114,8 @@ def learn(
             progress.note(note)
         had_probe = not new and version.files.probe is not None
         decision = update(writer, learner, source, given, force=force, skip_bad=skip_bad, dry_run=dry_run)
+        if new and decision and (dry_run or (decision.verdict.findings and not force)):
+            writer.abandon()
         result = _result(decision, writer.index.current, force, dry_run)
         has_probe = result.changed and writer.version().files.probe is not None
     if has_probe and not had_probe:

@@ -94,7 +94,9 @@ def renew(net: Net, sample: Sample, held_out: Examples, frozen: bool, given: Ten
     known = _measure(net, distances, held, members=not frozen)
     if len(net.classes) > 1:
         known[:, ODDS] = odds_against(net.scores(held) / net.temperature.cpu())
-    if given is not None and _plenty(net, known[given]):
+    # An adopted class may have no examples, and so no mean to be near.
+    known[(gathered.counts == 0).cpu()[held.labels], DISTANCE] = torch.nan
+    if given is not None and _plenty(net, known[given][known[given, DISTANCE].isfinite()]):
         known = known[given]
     known = known[known[:, DISTANCE].isfinite()]
     if not _plenty(net, known):
@@ -172,7 +174,8 @@ class Detector:
     def __init__(self, net: Net, stored: Shelf) -> None:
         self.width, self.distances = net.backbone.width, Distances(_moments(net, stored))
         self.sharpness = float(stored["lead"] / _lead(net, stored["anchors"])) if "anchors" in stored else 1.0
-        known, self.stale = stored["known"].to(net.device), stored["stale"].to(net.device)
+        known = stored["known"].to(net.device)
+        self.stale = stored["stale"].to(net.device) | (self.distances.counts == 0)
         with_odds = known[known[:, ODDS].isfinite()]
         self.weight = distance_weight(len(net.classes)) if len(with_odds) >= ENOUGH_EXAMPLES else None
         """Of the distance. None where it must serve alone."""

@@ -9,6 +9,7 @@ from perdure.errors import PerdureError, listing, suggestion
 from perdure.methods import bayesian, merging
 from perdure.methods.ewc import Ewc
 from perdure.methods.finetune import Finetune
+from perdure.methods.frozen.adopt import Adopt
 from perdure.methods.frozen.auto import Auto
 from perdure.methods.frozen.class_means import ClassMeans
 from perdure.methods.frozen.fecam import Fecam
@@ -45,6 +46,7 @@ METHODS: dict[str, type[Method]] = {
     "lda": Lda,
     "fecam": Fecam,
     "ridge": Ridge,
+    "adopt": Adopt,
     "finetune": Finetune,
     "joint": Joint,
     "ewc": Ewc,

@@ -52,6 +52,10 @@ class Writer(Store):
     def move_to(self, number: int) -> None:
         self._commit(Event(action="rolled back", before=self.index.current, version=number), {})
 
+    def abandon(self) -> None:
+        """A model that is being created will not appear, whatever versions it has."""
+        self.index = Index()
+
     def let_go(self, pruned: Sequence[int], rewritten: Sequence[Version]) -> None:
         """Mark versions as pruned, replace others' records, and only then delete the files that nothing needs."""
         self.needed()  # with a record unreadable, nobody could tell which those are

@@ -47,10 +47,10 @@ class HeldOut:
         marks = Marks.joined(Marks(x.marks.fingerprints, each.places(classes)[x.marks.classes]) for each, x in pairs)
         trained = [np.setdiff1d(each.learned(classes).fingerprints, x.marks.fingerprints) for each, x in pairs]
         chosen = np.sort(np.unique(marks.fingerprints, return_index=True)[1])
-        chosen = chosen[~np.isin(marks.fingerprints[chosen], np.concatenate(trained))]
+        chosen = chosen[~np.isin(marks.fingerprints[chosen], np.concatenate([marks.fingerprints[:0], *trained]))]
         self.marks, labels = marks[chosen], torch.from_numpy(marks.classes[chosen])
         self.rows = np.empty(0, np.int64)
-        if settings.keep == "inputs":
+        if pairs and settings.keep == "inputs":
             self.rows = np.concatenate([probe.spool(each.store, spool) for each, probe in pairs])[chosen]
         if features := [probe.features for probe in probes if probe.features is not None]:
             self.examples = Examples(torch.from_numpy(np.concatenate(features)[chosen]), labels, encoded=True)

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import product
+from operator import attrgetter
 from typing import Any, ClassVar, NamedTuple
 
 import torch
@@ -225,4 +226,4 @@ def _option(net: Net, name: str) -> Any:
 
 def _assign(head: Head, tensors: dict[str, Tensor]) -> None:
     for name, tensor in tensors.items():
-        getattr(head, name).data = tensor.contiguous()
+        attrgetter(name)(head).data = tensor.contiguous()

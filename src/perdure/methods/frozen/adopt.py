@@ -1,0 +1,149 @@
+"""New classes for a classifier whose training data is gone."""
+
+from collections.abc import Sequence
+from itertools import product
+
+import torch
+from pydantic import Field
+from torch import Tensor
+from torch.nn import functional as F
+
+from perdure.core.net import ENOUGH_CLASSES, ENOUGH_EXAMPLES, Head, Net
+from perdure.core.task import Examples, Task
+from perdure.errors import PerdureError
+from perdure.methods.frozen.closed_form import ClosedForm, Estimator
+from perdure.nets.extended import CAUTION, Extended
+from perdure.ops import solvers
+from perdure.ops.moments import Moments
+from perdure.settings.recipe import Recipe
+from perdure.settings.spec import Section
+
+CAUTIONS = [step / 8 for step in range(8, 33)]
+SHARPNESSES = [2 ** (step / 2) for step in range(-4, 5)]
+LEAST_WON = 0.75
+"""The share of their held-out examples that the later classes win, if nothing shows what that costs the old ones."""
+FEWEST_FOR_A_MEAN = 10
+"""With fewer examples, an adopted class's direction still comes from its row."""
+
+
+class AdoptSpec(Section):
+    section = "adopt"
+    shrinkage: float = Field(default=0.5, gt=0, description="Added to the covariance, relative to its mean variance.")
+    favour: float = Field(
+        default=0.0, ge=-100, le=100, description="Added to the new classes' logits; below 0, the old ones keep more."
+    )
+
+
+class Directions(Estimator):
+    name, kind = "adopted", "pooled"
+
+    @property
+    def shrinkage(self) -> float:
+        return self.recipe[AdoptSpec].shrinkage
+
+    def head(self, width: int) -> Head:
+        return Extended(width)
+
+    def solve(self, head: Extended, moments: Moments, shrinkage: float) -> dict[str, Tensor]:
+        """Directions of length one where the classes' shared covariance is white, from a centre among the classes."""
+        counts, rows, met = moments.counts, head.adopted.weight, moments.counts > 0
+        # The origin stands in for the classes that have no examples. Without it, a lone class would be the centre.
+        centre = moments.means[met].sum(0) / (met.sum() + 1)
+        towards, guessed = (moments.means - centre) * met[:, None], counts[: len(rows)] < FEWEST_FOR_A_MEAN
+        # Softmax ignores what all rows share.
+        towards[: len(rows)][guessed] = (rows - rows.mean(0))[guessed]
+        whitener = solvers.whitener(moments, shrinkage) * (counts.sum() - met.sum()).clamp(min=1).sqrt()
+        weight = F.normalize(towards @ whitener.T) @ whitener
+        return {"reach.weight": weight, "reach.bias": -weight @ centre, "guessed": guessed.float()}
+
+
+class Adopt(ClosedForm):
+    """Keeps a deployed classifier as it is, and adds classes beside its own. `learn --from` chooses it.
+
+    The checkpoint's head alone ranks its classes. Whether an input belongs to a later class is settled by how far it
+    reaches along each class's direction: that of the class's mean, or, with no examples, that of its row in the head.
+    Held-out examples of the old classes set how cautious that is. With no checkpoint, every class is a later one.
+    """
+
+    sections = (AdoptSpec,)
+    defaults = {"precision": "float32"}  # noqa: RUF012
+    kinds = (Directions,)
+    measured: Tensor
+    """Examples of the adopted classes have set the caution."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        super().__init__(recipe)
+        self.register_buffer("measured", torch.tensor(False))
+
+    def take_over(self, net: Net, names: Sequence[str], weight: Tensor, bias: Tensor) -> None:
+        """Give a net with no classes a checkpoint's head."""
+        net.grow(names)
+        _head(net).take_over(weight, bias)
+        none = Examples(torch.empty(0, net.backbone.width), torch.empty(0, dtype=torch.long), encoded=True)
+        self.gather(net, Task(0, (), none, none))
+
+    @torch.no_grad()
+    def solve(self, net: Net, task: Task) -> None:
+        self._solve_as_chosen(net)
+        head, labels = _head(net), task.held_out.labels.to(net.device)
+        head.favour.fill_(self.recipe[AdoptSpec].favour)
+        old, self.choices = len(head.guessed), []
+        if not 0 < old < len(net.classes):
+            return
+        features, is_new = net.all_features(task.held_out).to(net.device), labels >= old
+        if is_new.any() and _stand_for_the_old(head, labels[~is_new]):
+            _fit(head, features, labels)
+            self.measured.fill_(True)
+            how = f"from {int((~is_new).sum()):,} held-out examples of the checkpoint's classes"
+        elif self.measured:
+            how = "as before"
+        else:
+            head.caution.fill_(_usual_caution(head, features[is_new]))
+            how = "without examples of the checkpoint's classes. A --holdout of a few of each would measure their loss"
+        self.choices = [f"caution {float(head.caution):.3g}, {how}"]
+
+    def join(self, net: Net, parts: Sequence[tuple[ClosedForm, Net, Tensor, int]], held_out: Examples) -> None:
+        rows = _head(net).adopted.weight
+        for _, own, places, _ in parts:
+            if not torch.equal(_head(own).adopted.weight, rows) or places[: len(rows)].tolist() != [*range(len(rows))]:
+                raise PerdureError("Adopted models merge only if their checkpoints have the same head and class names.")
+        super().join(net, parts, held_out)
+
+
+def _head(net: Net) -> Extended:
+    head = net.head.get_submodule(f"options.{Directions.name}")
+    assert isinstance(head, Extended)
+    return head
+
+
+def _stand_for_the_old(head: Extended, labels: Tensor) -> bool:
+    """The caution acts on guessed directions, so where there are any, their classes must be among the examples."""
+    guessed = head.guessed > 0
+    wanted = guessed if guessed.any() else ~guessed
+    labels = labels[wanted[labels]]
+    return len(labels) >= ENOUGH_EXAMPLES and len(labels.unique()) >= min(ENOUGH_CLASSES, int(wanted.sum()))
+
+
+def _usual_caution(head: Extended, features: Tensor) -> float:
+    """Lowered if the later classes would win too few of their own examples."""
+    reaches, least = head.reach(features), LEAST_WON * len(features)
+    fair = (x for x in CAUTIONS if x <= CAUTION and (head.leads(reaches, x).amax(1) > 0).sum() >= least)
+    return max(fair, default=CAUTIONS[0])
+
+
+def _fit(head: Extended, features: Tensor, labels: Tensor) -> None:
+    """The caution and the sharpness with the least log loss, with each side weighted by its number of classes."""
+    old, reaches, logits = len(head.guessed), head.reach(features), head.adopted(features)
+    is_new, others = labels >= old, logits.logsumexp(1) - logits.amax(1)
+    weights = torch.where(is_new, (reaches.shape[1] - old) / is_new.sum(), old / (~is_new).sum())
+    leads = {caution: head.leads(reaches, caution) for caution in CAUTIONS}
+
+    def loss(pair: tuple[float, float]) -> float:
+        """Less the old examples' own logits, which neither number changes."""
+        later = pair[1] * leads[pair[0]]
+        own = later.gather(1, (labels - old).clamp(min=0)[:, None])[:, 0] * is_new
+        return float(weights @ (torch.logaddexp(others, later.logsumexp(1)) - own))
+
+    caution, sharpness = min(product(CAUTIONS, SHARPNESSES), key=loss)
+    head.caution.fill_(caution)
+    head.sharpness.fill_(sharpness)
