@@ -6,7 +6,7 @@ from torch import Tensor
 from perdure.core.net import Head
 from perdure.nets.heads import Linear
 
-CAUTION, SHARPNESS = 1.75, 1.0
+STRETCH, CAUTION, SHARPNESS = 1.25, 2.0, 1.0
 """Chosen on the training splits of Banking77 and CIFAR-100."""
 
 
@@ -19,7 +19,7 @@ class Extended(Head):
     guessed: Tensor
     """(adopted,) 1 where a class's direction comes from its row, for want of examples."""
     caution: Tensor
-    """A guessed direction misses some of its class's reach, which this factor gives back."""
+    """A guessed direction misses some of its class's reach, so that is stretched, and this is added to it."""
     sharpness: Tensor
     """Logits for each unit of lead."""
     favour: Tensor
@@ -42,7 +42,8 @@ class Extended(Head):
     def leads(self, reaches: Tensor, caution: Tensor | float) -> Tensor:
         """(batch, later classes), from the (batch, classes) reaches."""
         old = len(self.guessed)
-        return reaches[:, old:] - (reaches[:, :old] * (1 + self.guessed * (caution - 1))).amax(1, keepdim=True)
+        rivals = reaches[:, :old] + self.guessed * ((STRETCH - 1) * reaches[:, :old] + caution)
+        return reaches[:, old:] - rivals.amax(1, keepdim=True)
 
     def forward(self, features: Tensor) -> Tensor:
         if not len(self.guessed):

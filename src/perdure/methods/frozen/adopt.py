@@ -18,9 +18,9 @@ from perdure.ops.moments import Moments
 from perdure.settings.recipe import Recipe
 from perdure.settings.spec import Section
 
-CAUTIONS = [step / 8 for step in range(8, 33)]
+CAUTIONS = [step / 4 for step in range(-4, 25)]
 SHARPNESSES = [2 ** (step / 2) for step in range(-4, 5)]
-LEAST_WON = 0.75
+LEAST_WON = 0.5
 """The share of their held-out examples that the later classes win, if nothing shows what that costs the old ones."""
 FEWEST_FOR_A_MEAN = 10
 """With fewer examples, an adopted class's direction still comes from its row."""
@@ -102,6 +102,12 @@ class Adopt(ClosedForm):
             how = "without examples of the checkpoint's classes. A --holdout of a few of each would measure their loss"
         self.choices = [f"caution {float(head.caution):.3g}, {how}"]
 
+    def absorb(self, net: Net, probe: Examples, spent: Examples) -> None:
+        super().absorb(net, probe, spent)
+        if len(_head(net).guessed) and not self.measured:
+            # A temperature that new classes alone have set would spoil the checkpoint's own confidences.
+            net.temperature.fill_(1)
+
     def join(self, net: Net, parts: Sequence[tuple[ClosedForm, Net, Tensor, int]], held_out: Examples) -> None:
         rows = _head(net).adopted.weight
         for _, own, places, _ in parts:
@@ -127,8 +133,8 @@ def _stand_for_the_old(head: Extended, labels: Tensor) -> bool:
 def _usual_caution(head: Extended, features: Tensor) -> float:
     """Lowered if the later classes would win too few of their own examples."""
     reaches, least = head.reach(features), LEAST_WON * len(features)
-    fair = (x for x in CAUTIONS if x <= CAUTION and (head.leads(reaches, x).amax(1) > 0).sum() >= least)
-    return max(fair, default=CAUTIONS[0])
+    fair = (x for x in CAUTIONS if 0 <= x <= CAUTION and (head.leads(reaches, x).amax(1) > 0).sum() >= least)
+    return max(fair, default=0.0)
 
 
 def _fit(head: Extended, features: Tensor, labels: Tensor) -> None:
