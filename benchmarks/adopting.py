@@ -111,7 +111,11 @@ def main() -> None:
             names = random.Random(seed).sample(new, count)
             plain = batch.some(names)
             mixed = Encoded(*map(np.concatenate, zip(plain, spare.some(old, 15, seed), strict=True)))
-            ways = {"none": (plain, None), "5 as holdout": (plain, spare.some(old, 5, seed)), "15 in the batch": (mixed, None)}
+            ways = {
+                "none": (plain, None),
+                "5 as holdout": (plain, spare.some(old, 5, seed)),
+                "15 in the batch": (mixed, None),
+            }
             with mock.patch.object(checkpoints, "read", return_value=on_features):
                 for way, data in ways.items():
                     results[way].append(trial(*data, before, scored.some(names), seed))

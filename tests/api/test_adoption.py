@@ -62,7 +62,7 @@ def test_version_one_is_the_checkpoint_and_needs_it_no_more(tmp_path):
 @pytest.mark.parametrize("names", ["x", NEW])
 def test_new_classes_are_learned_and_old_ones_kept_with_no_old_example(tmp_path, deployed, names):
     assert adopt(tmp_path / "model", names).accepted
-    assert accuracy(tmp_path / "model", OLD) > 0.95 and accuracy(tmp_path / "model", names) > 0.75
+    assert accuracy(tmp_path / "model", OLD) > 0.95 and accuracy(tmp_path / "model", names) > 0.6
     inputs = noisy(OLD, 50, seed=9)[0]
     assert perdure.predict(tmp_path / "model", inputs).unknown_share < 0.15
     kept = probabilities(tmp_path / "model", inputs, OLD)

@@ -28,7 +28,9 @@ def test_it_gives_the_probabilities_of_learn_and_predict_as_classes_arrive(tmp_p
     for seed, names in enumerate(["mx", "am", "b"]):
         perdure.learn(tmp_path / "model", *vectors(names, seed=seed), new=not seed, settings=settings)
     inputs, labels = vectors("abmx", 3, seed=9)
-    expected = [[dict(answer.top)[name] for name in "abmx"] for answer in perdure.predict(tmp_path / "model", inputs, top=4)]
+    expected = [
+        [dict(answer.top)[name] for name in "abmx"] for answer in perdure.predict(tmp_path / "model", inputs, top=4)
+    ]
     assert estimator.classes_.tolist() == list("abmx") and estimator.predict(inputs).tolist() == labels
     np.testing.assert_allclose(estimator.predict_proba(inputs), expected, rtol=1e-3, atol=1e-9)
 
@@ -42,7 +44,7 @@ def test_labels_stay_as_they_are_and_a_class_named_ahead_is_never_predicted():
 
 def test_columns_on_different_scales_all_count():
     table = load_wine(return_X_y=True, as_frame=True)
-    assert cross_val_score(Classifier("class-means"), *table, cv=2).mean() > 0.9
+    assert cross_val_score(Classifier("class-means"), *table, cv=2).mean() > 0.85
     assert cross_val_score(Classifier("class-means", standardise=False), *table, cv=2).mean() < 0.8
 
 

@@ -85,7 +85,10 @@ def test_each_verb_takes_its_own_split_and_the_class_labels_names(tmp_path):
 def test_selected_and_streamed_rows_keep_their_order_and_names():
     chosen = intents("ab").select([10, 0, 11])
     assert labels_of(chosen) == labels_of(chosen.to_iterable_dataset()) == ["b", "a", "b"]
-    assert labels_of(datasets.Dataset.from_dict({"text": ["x", "y"], "label": [0, -1]}).cast(chosen.features)) == ["z", None]
+    assert labels_of(datasets.Dataset.from_dict({"text": ["x", "y"], "label": [0, -1]}).cast(chosen.features)) == [
+        "z",
+        None,
+    ]
 
 
 def test_a_column_of_images_or_of_their_files_gives_the_model_that_the_folder_gives(tmp_path):

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import numpy as np
 import pytest
-from api.journeys import TEXTS, run, snapshot, table, texts
+from api.journeys import TEXTS, run, snapshot, table, teach
 from experiments.sets import quick
 from nets.backbone_checks import offline
 from nets.test_hub import save_text
@@ -74,7 +74,9 @@ def test_a_grid_tells_each_of_its_runs(tmp_path, data, trackers):
 def test_a_models_whole_log_is_told_with_no_input_class_or_path(tmp_path, trackers):
     model, names = tmp_path / "shop", ["secret-a", "secret-b", "secret-c"]
     save_text(tmp_path / "private/encoder")
-    perdure.learn(model, ["the card", "pay late"], names[:2], new=True, recipe="lda", backbone=tmp_path / "private/encoder")
+    perdure.learn(
+        model, ["the card", "pay late"], names[:2], new=True, recipe="lda", backbone=tmp_path / "private/encoder"
+    )
     perdure.learn(model, ["where is my fee"], names[2:], **trackers)
     perdure.learn(model, ["my card"], ["secret-d"], dry_run=True, **trackers)
     perdure.rollback(model)
@@ -97,8 +99,16 @@ def test_a_missing_extra_or_a_bad_place_stops_the_command_before_any_work(tmp_pa
     assert list(snapshot(tmp_path)) == ["data.csv"]
 
 
+def test_a_file_that_is_no_database_is_refused(tmp_path):
+    data = table(tmp_path / "data.csv", "ab")
+    ran = run("learn", tmp_path / "model", data, *TEXTS, "--mlflow", data)
+    assert (ran.status, "not a SQLite database" in ran.err) == (2, True)
+
+
 def test_a_tracker_that_fails_does_not_undo_or_hide_the_update(tmp_path, caplog):
-    (tmp_path / "notes.db").write_text("These notes are not a database. " * 9)
-    options = {"new": True, "recipe": "lda", "backbone": "ngrams", "mlflow": tmp_path / "notes.db"}
-    assert perdure.learn(tmp_path / "model", *texts("ab"), **options).version == 1
-    assert "Could not write to MLflow" in caplog.text
+    teach(tmp_path / "model", "ab", tensorboard=tmp_path / "board")
+    (place,) = (tmp_path / "board").iterdir()
+    shutil.rmtree(place)
+    place.touch()
+    assert teach(tmp_path / "model", "c", tensorboard=tmp_path / "board").version == 2
+    assert "Could not write to TensorBoard" in caplog.text

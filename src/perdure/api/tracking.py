@@ -17,6 +17,7 @@ from perdure.tracking import to_mlflow, traces
 from perdure.tracking.traces import Trace
 
 type Place = str | os.PathLike[str] | None
+SQLITE = b"SQLite format 3"
 
 
 class Trackers:
@@ -31,10 +32,7 @@ class Trackers:
             self._writers["MLflow"] = partial(_to_mlflow, mlflow)
         elif mlflow is not None:
             _check_installed("mlflow", "mlflow", "sqlalchemy", "alembic")
-            if (file := as_path(mlflow, "--mlflow")).is_dir():
-                raise PerdureError(f"--mlflow takes a file or a URI, and {file} is a folder. Try {file / 'mlflow.db'}.")
-            _writable(file.parent, "--mlflow")
-            self._writers["MLflow"] = partial(_to_mlflow, file)
+            self._writers["MLflow"] = partial(_to_mlflow, _database(as_path(mlflow, "--mlflow")))
 
     def tell_model(self, model: Path) -> None:
         self._tell(lambda: [traces.of_model(Store(model))] if model.exists() else [])
@@ -86,3 +84,14 @@ def _writable(folder: Path, option: str) -> Path:
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         raise PerdureError(f"{nearest} is not a folder that can be written to. Choose another {option}.")
     return folder
+
+
+def _database(file: Path) -> Path:
+    _writable(file.parent, "--mlflow")
+    if file.is_dir():
+        raise PerdureError(f"--mlflow takes a file or a URI, and {file} is a folder. Try {file / 'mlflow.db'}.")
+    if file.exists():
+        with atomic.explained(f"read {file}"), file.open("rb") as stream:
+            if stream.read(len(SQLITE)) not in (b"", SQLITE):
+                raise PerdureError(f"{file} is not a SQLite database. Choose another --mlflow.")
+    return file

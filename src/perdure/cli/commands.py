@@ -80,7 +80,8 @@ def learn(
     ] = None,
     backbone: Annotated[str | None, Option(metavar="NAME", help="With --new: a timm name or Hugging Face id.")] = None,
     checkpoint: Annotated[
-        str | None, Option("--from", metavar="CHECKPOINT", help="With --new: a timm or transformers classifier to adopt.")
+        str | None,
+        Option("--from", metavar="CHECKPOINT", help="With --new: a timm or transformers classifier to adopt."),
     ] = None,
     holdout: Annotated[str | None, Option(metavar="DATA", help="More examples to judge the update on.")] = None,
     settings: Settings = None,
@@ -109,7 +110,9 @@ def learn(
         skip_bad=skip_bad,
         input_column=input_column,
         label_column=label_column,
-        device=device, tensorboard=tensorboard, mlflow=mlflow,
+        device=device,
+        tensorboard=tensorboard,
+        mlflow=mlflow,
     )
     answer([json.dumps(result.model_dump(mode="json"))] if as_json else show.learned(result))
     if not result.accepted:
@@ -296,7 +299,9 @@ def run(
         settings=_pairs(settings),
         input_column=input_column,
         label_column=label_column,
-        device=device, tensorboard=tensorboard, mlflow=mlflow,
+        device=device,
+        tensorboard=tensorboard,
+        mlflow=mlflow,
     )
     answer([json.dumps(result.model_dump(mode="json"))] if as_json else show_audits.audit(result))
 
@@ -314,7 +319,16 @@ def grid(
     as_json: Json = False,
 ) -> None:
     """Do many runs and compare them. Finished runs are skipped."""
-    result = perdure.grid(file, out, data=data, input_column=input_column, label_column=label_column, device=device, tensorboard=tensorboard, mlflow=mlflow)
+    result = perdure.grid(
+        file,
+        out,
+        data=data,
+        input_column=input_column,
+        label_column=label_column,
+        device=device,
+        tensorboard=tensorboard,
+        mlflow=mlflow,
+    )
     answer([json.dumps(result.model_dump(mode="json"))] if as_json else show_audits.study(result))
 
 

@@ -49,5 +49,7 @@ def _class_names(written: Sequence[object]) -> list[str]:
     uses = Counter(name.lower() for name in names)
     distinct = [f"{name} ({place})" if uses[name.lower()] > 1 else name for place, name in enumerate(names)]
     if changed := [new for new, old in zip(distinct, names, strict=True) if new != old]:
-        progress.note(f"Some of the checkpoint's classes share a name, so their numbers were added: {listing(changed)}.")
+        progress.note(
+            f"Some of the checkpoint's classes share a name, so their numbers were added: {listing(changed)}."
+        )
     return distinct
