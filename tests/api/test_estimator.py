@@ -1,5 +1,6 @@
 import copy
 import tempfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -62,3 +63,9 @@ def test_a_batch_that_fails_changes_nothing():
     with pytest.raises(ValueError, match=r"data\[0\]"):
         estimator.partial_fit(np.full((2, 24), 1e300), ["c", "c"])
     assert np.array_equal(estimator.predict_proba(inputs), before)
+
+
+def test_the_manuals_example_holds():
+    page = Path(__file__).parents[2] / "docs" / "scikit-learn.md"
+    exec(page.read_text().split("```python")[1].partition("```")[0], names := {})
+    assert names["classifier"].update_.version == 2
