@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from perdure.api.catalogue import backbones, describe, recipes, register
     from perdure.api.demonstration import demo
     from perdure.api.editing import drop_classes, merge_classes
+    from perdure.api.estimator import Classifier
     from perdure.api.experiments import grid, run
     from perdure.api.exporting import export
     from perdure.api.history import classes, log, rename_class, rollback
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from perdure.api.serving import Model, evaluate, load, predict
 
 __all__ = [
+    "Classifier",
     "Model",
     "PerdureError",
     "add_classes",
@@ -52,6 +54,7 @@ _HOMES = {
     "catalogue": ("backbones", "describe", "recipes", "register"),
     "demonstration": ("demo",),
     "editing": ("drop_classes", "merge_classes"),
+    "estimator": ("Classifier",),
     "experiments": ("grid", "run"),
     "exporting": ("export",),
     "history": ("classes", "log", "rename_class", "rollback"),

@@ -13,11 +13,13 @@ from torch import nn
 from perdure import progress
 from perdure.api.arguments import as_model, as_path, check_data, check_flags, check_names
 from perdure.api.results import Learned
+from perdure.api.tracking import Place, Trackers
 from perdure.data.cuts import Cuts
 from perdure.data.labels import check_case
-from perdure.data.read import read_labelled
+from perdure.data.read import brings_labels, read_labelled
 from perdure.data.source import Source
 from perdure.engine import devices
+from perdure.engine.adoption import adopt
 from perdure.engine.learner import Learner
 from perdure.engine.update import update
 from perdure.errors import PerdureError, listing
@@ -42,6 +44,7 @@ def learn(
     new: bool = False,
     recipe: str | os.PathLike[str] | None = None,
     backbone: str | os.PathLike[str] | nn.Module | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
     holdout: Any = None,
     holdout_labels: Any = None,
     settings: Mapping[str, Any] | None = None,
@@ -51,12 +54,15 @@ def learn(
     input_column: str | None = None,
     label_column: str | None = None,
     device: str | torch.device | None = None,
+    tensorboard: Place = None,
+    mlflow: Place = None,
 ) -> Learned:
     """Learn a batch, and make the result the model's current version unless the gate refuses it.
 
     `data` is a folder or a table, or inputs in memory with their `labels`; so is `holdout`. A refusal is a result whose
     `accepted` is false. Bad input raises `PerdureError`. Neither changes what the model predicts. A `dry_run`
-    trains and judges, and stores nothing.
+    trains and judges, and stores nothing. A `checkpoint` of timm or transformers becomes a new model's version 1, and
+    the batch its version 2.
     """
     path, where = as_model(model), devices.pick(None if device is None else str(device))
     check_data(data, "DATA")
@@ -64,17 +70,23 @@ def learn(
     check_flags(new=new, force=force, dry_run=dry_run, skip_bad=skip_bad)
     check_names(input_column=input_column, label_column=label_column)
     _check_choices(recipe, backbone, settings)
+    trackers = Trackers(tensorboard, mlflow)
     if holdout is None and holdout_labels is not None:
         raise PerdureError("holdout_labels needs the inputs that it labels, as holdout.")
-    if holdout_labels is None and not isinstance(holdout, str | os.PathLike | None):
+    if holdout_labels is None and not (holdout is None or brings_labels(holdout)):
         raise PerdureError("A holdout in memory needs holdout_labels, one for each input.")
     module = backbone if isinstance(backbone, nn.Module) else None
     overrides = dict(recipes.flattened(settings or {}))
     if not new and (recipe is not None or (backbone is not None and module is None)):
         raise PerdureError("A recipe and a backbone are chosen once, with --new. Leave them out to update a model.")
+    if checkpoint is not None and not new:
+        raise PerdureError("--from makes a model of a checkpoint, so it needs --new. Leave it out to update a model.")
     read = partial(read_labelled, input_column=input_column, label_column=label_column)
     with creating(path) if new else changing(path) as writer:
-        if new:
+        if checkpoint is not None:
+            chosen = chosen_values(recipe or "adopt", backbone, settings)
+            adopt(writer, str(as_path(checkpoint, "--from")), {"method": "adopt"} | chosen, where)
+        if new and checkpoint is None:
             resolved = registry.resolve(chosen_values(recipe, backbone, settings))
             _check_learnable(resolved)
             source = read(data, labels, split="train")
@@ -105,6 +117,8 @@ def learn(
         cuts = Cuts(source, learner.net.backbone)
         given = Cuts(given, learner.net.backbone, "texts of the holdout").source if given else None
         decision = update(writer, learner, cuts.source, given, force=force, skip_bad=skip_bad, dry_run=dry_run)
+        if new and decision and (dry_run or (decision.verdict.findings and not force)):
+            writer.abandon()
         result = _result(decision, writer.index.current, force, dry_run).model_copy(update={"cut_texts": cuts.count})
         has_probe = result.changed and writer.version().files.probe is not None
     if has_probe and not had_probe:
@@ -114,6 +128,8 @@ def learn(
     if overrides and not new:
         fate = "now hold for later updates too" if result.changed else "were not stored, since no version was made"
         progress.note(f"The settings {listing(overrides)} {fate}.")
+    if not dry_run:
+        trackers.tell_model(path)
     return result
 
 
