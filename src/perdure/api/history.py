@@ -13,7 +13,10 @@ from perdure.store.writer import changing
 
 def log(model: str | os.PathLike[str]) -> Log:
     """Every version and everything that happened to the model, oldest first."""
-    store = Store(as_model(model))
+    return Store(as_model(model)).steadily(_log)
+
+
+def _log(store: Store) -> Log:
     versions, events = [], []
     for event in store.index.events:
         decision = store.decision(event.decision) if event.decision else None
@@ -73,4 +76,4 @@ def rename_class(model: str | os.PathLike[str], old: str, new: str) -> int:
 
 def classes(model: str | os.PathLike[str]) -> list[str]:
     """The current version's class names, in output order."""
-    return list(Store(as_model(model)).version().classes)
+    return list(Store(as_model(model)).steadily(Store.version).classes)

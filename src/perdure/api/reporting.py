@@ -44,7 +44,7 @@ def _on_model(model: Path, out: Path) -> str:
 
     if out.suffix.lower() in (".csv", ".tex"):
         raise PerdureError(f"Only runs and grids have tables to export, and {model} is a model. End {out} in .html.")
-    return render(Store(model), model.resolve().name)
+    return Store(model).steadily(lambda store: render(store, model.resolve().name))
 
 
 def _on_runs(source: Path, out: Path) -> str:

@@ -27,6 +27,7 @@ from perdure.engine.unknown import Detector
 from perdure.errors import PerdureError, listing
 from perdure.methods import registry
 from perdure.settings.spec import UnknownSpec
+from perdure.store.records import Version
 from perdure.store.store import Store
 
 SCORED_AT_ONCE = 64
@@ -51,10 +52,12 @@ class Model:
         backbone: nn.Module | None = None,
         device: str | torch.device | None = None,
     ) -> None:
-        store = Store(as_model(path))
-        record = store.whole(None if version is None else as_count(version, "version"))
-        where = devices.pick(None if device is None else str(device))
-        learner = Learner.open(store, record, registry.resolve(record.recipe), backbone, where)
+        def opened(store: Store) -> tuple[Store, Version, Learner]:
+            record = store.whole(None if version is None else as_count(version, "version"))
+            where = devices.pick(None if device is None else str(device))
+            return store, record, Learner.open(store, record, registry.resolve(record.recipe), backbone, where)
+
+        store, record, learner = Store(as_model(path)).steadily(opened)
         learner.check_servable()
         self._net, self._recipe = learner.net, learner.method.recipe
         self._detector = Detector.of(self._net)
@@ -151,7 +154,7 @@ class Model:
 
     @cached_property
     def _tasks(self) -> list[tuple[int, ...]]:
-        return self._store.tasks(self._version)
+        return self._store.steadily(lambda store: store.tasks(self._version))
 
     def _parent(self) -> _Parent | None:
         if self._version.parent in (None, *self._store.index.pruned):

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -17,6 +17,10 @@ from perdure.store.records import FILE_NAME, FORMAT, Decision, Index, Version
 INDEX, OBJECTS, PROBE, INCOMING, LOCK = "perdure.json", "objects", "probe", "incoming", "writer.lock"
 
 
+class OvertakenError(PerdureError):
+    """A file is gone because the model was pruned after its index was read."""
+
+
 class Store:
     def __init__(self, path: Path, index: Index | None = None) -> None:
         self.path = path
@@ -26,7 +30,12 @@ class Store:
         """A stored file, checked against the hash that names it."""
         path = self.path / name
         with explained(f"read {path}", "Restore that file from a backup, or check its permissions."):
-            content = path.read_bytes()
+            try:
+                content = path.read_bytes()
+            except FileNotFoundError as error:
+                if self._is_behind():
+                    raise OvertakenError(f"{self.path} was pruned while it was being read. Try again.") from error
+                raise
         if hashlib.sha256(content).hexdigest() != path.stem:
             raise PerdureError(f"{path} is damaged: its content has changed. Restore it from a backup.")
         return content
@@ -92,6 +101,16 @@ class Store:
         files = version.files
         for name in (files.backbone, files.head, files.method, files.ledger, files.answers):
             self.read(name)
+
+    def steadily[Result](self, read: Callable[[Store], Result]) -> Result:
+        """What `read` makes of the model. If a prune overtakes it, it starts again on the model as it is then."""
+        try:
+            return read(self)
+        except OvertakenError:
+            return Store(self.path).steadily(read)
+
+    def _is_behind(self) -> bool:
+        return read_index(self.path) != self.index
 
     def _stored(self) -> dict[str, Path]:
         paths = (*self.path.glob(f"{OBJECTS}/*"), *self.path.glob(f"{PROBE}/*"))

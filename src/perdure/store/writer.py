@@ -61,6 +61,10 @@ class Writer(Store):
         with suppress(OSError):
             _sweep(self)
 
+    def _is_behind(self) -> bool:
+        """Nobody else can change the model."""
+        return False
+
     def _holds(self, name: str) -> bool:
         """A damaged copy does not count, so that a new version never depends on one."""
         with suppress(PerdureError):
