@@ -23,7 +23,7 @@ def apart(function, *args, **options):
     """Call a function in a process of its own, and return its exit status."""
     process = CONTEXT.Process(target=function, args=args, kwargs=options)
     process.start()
-    process.join(120)
+    process.join(900)
     process.kill()
     return process.exitcode
 

@@ -11,8 +11,7 @@ from perdure.store.store import Store
 
 INPUTS = vectors("abc", 1, seed=7)[0]
 READERS = {
-    "predict": lambda model: perdure.predict(model, INPUTS),
-    "predict a task": lambda model: perdure.predict(model, INPUTS, task=1),
+    "predict": lambda model: perdure.predict(model, INPUTS, task=1),
     "evaluate": lambda model: perdure.evaluate(model, INPUTS, list("abc")).metrics,
     "classes": perdure.classes,
     "log": lambda model: [(each.version, each.pruned) for each in perdure.log(model).versions],

@@ -19,6 +19,7 @@ def model(tmp_path):
 
 def edit_index(model, change):
     index = json.loads((model / "perdure.json").read_text())
+    del index["checksum"]
     change(index)
     (model / "perdure.json").write_text(json.dumps(index))
 

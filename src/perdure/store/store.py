@@ -15,6 +15,7 @@ from perdure.settings.spec import Spec
 from perdure.store.records import FILE_NAME, FORMAT, Decision, Index, Version
 
 INDEX, OBJECTS, PROBE, INCOMING, LOCK = "perdure.json", "objects", "probe", "incoming", "writer.lock"
+CHECKSUM = "checksum"
 
 
 class OvertakenError(PerdureError):
@@ -134,13 +135,30 @@ def read_index(model: Path) -> Index:
             raise PerdureError(f"{model} is not a perdure model: it holds no {INDEX}. Check the path.")
         content = path.read_bytes()
     try:
-        if (found := json.loads(content)["format"]) > FORMAT:
-            raise PerdureError(f"{model} has format {found}, and this perdure reads up to {FORMAT}. Upgrade perdure.")
-        index = Index.model_validate_json(content)
+        fields = json.loads(content)
+        if (found := fields["format"]) > FORMAT:
+            raise PerdureError(f"{path} has format {found}, and this perdure reads up to {FORMAT}. Upgrade perdure.")
+        stated = fields.pop(CHECKSUM, None)
+        index = Index.model_validate(fields)
         if index.current not in index.versions or index.current in index.pruned:
             raise ValueError("no current version")
         if any((event.decision is None) != (event.action == "rolled back") for event in index.events):
             raise ValueError("an update with no decision")
     except (ValueError, KeyError, TypeError) as error:
         raise PerdureError(f"{path} is damaged. Restore it from a backup.") from error
+    if stated not in (None, _checksum(fields)):
+        raise PerdureError(
+            f"{path} is damaged: its content has changed. Restore it from a backup. If you have none, check it, and "
+            f'delete its line "{CHECKSUM}" to use it as it is.'
+        )
     return index
+
+
+def dump_index(index: Index) -> bytes:
+    """No hash names the index, so it carries its own. One changed digit could otherwise serve the wrong version."""
+    fields = index.model_dump(mode="json")
+    return json.dumps({CHECKSUM: _checksum(fields)} | fields, indent=1).encode()
+
+
+def _checksum(fields: dict[str, object]) -> str:
+    return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()

@@ -14,7 +14,7 @@ from perdure.errors import PerdureError
 from perdure.files import atomic
 from perdure.settings.spec import Spec
 from perdure.store.records import Decision, Event, Index, Version
-from perdure.store.store import INCOMING, INDEX, LOCK, OBJECTS, PROBE, Store, read_index
+from perdure.store.store import INCOMING, INDEX, LOCK, OBJECTS, PROBE, Store, dump_index, read_index
 
 SWEEP = "sweep"
 """In `incoming/`: files that no version needs may be left, and the next writer deletes them."""
@@ -80,7 +80,7 @@ class Writer(Store):
         self._replace(self.index.model_copy(update=changes))
 
     def _replace(self, index: Index) -> None:
-        atomic.write(self.scratch / INDEX, index.model_dump_json(indent=1).encode())
+        atomic.write(self.scratch / INDEX, dump_index(index))
         with suppress(OSError):  # there may be no probe, or it may be another user's
             (self.path / PROBE).chmod(0o700)  # a copy of the model may have lost the mode
         for folder in sorted({name.partition("/")[0] for name in self._staged}):
