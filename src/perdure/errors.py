@@ -27,5 +27,6 @@ def numbers(values: Iterable[int]) -> str:
 
 def suggestion(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the closest known word, or nothing when none is close."""
-    close = get_close_matches(word, list(known), n=1)
-    return f" Did you mean {close[0]!r}?" if close else ""
+    spellings = {name.casefold(): name for name in known}
+    close = get_close_matches(word.casefold(), spellings, n=1)
+    return f" Did you mean {spellings[close[0]]!r}?" if close else ""

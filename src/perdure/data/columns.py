@@ -63,8 +63,10 @@ class Wanted:
         best = Header(first, 0)
         for i, names in filled.items():
             found = (not inputs.isdisjoint(names)) + (not labels.isdisjoint(names))
-            # Among the data, one such word is a value ("text" is a fine message), unless a gap sets it apart.
-            credible = found == 2 or i <= first + 1 or i - 1 not in filled
+            # Among the data, one such word is a value ("text" is a fine message), unless a gap sets it apart or
+            # there are only comments above it.
+            commented = all(above[0].startswith("#") for j, above in filled.items() if j < i)
+            credible = found == 2 or i <= first + 1 or i - 1 not in filled or commented
             if credible and found > best.names_found:
                 best = Header(i, found)
         return best

@@ -18,6 +18,7 @@ MOST_BYTES = 300_000_000
 _EMPTY = {"", "-", "nan", "na", "n/a", "#n/a", "null", "none"}
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?")
 _SHAPE = "Row i must hold the accuracies on tasks 1 to i after task i."
+_SUMMARY = re.compile(r"(avg|average|mean|overall|sum|total)[.:]?( acc\.?| accuracy)?", re.IGNORECASE)
 
 
 def read_matrix(path: Path) -> np.ndarray:
@@ -25,6 +26,8 @@ def read_matrix(path: Path) -> np.ndarray:
         raise PerdureError(f"{path} is over {MOST_BYTES // 10**6} MB, which is too large for an accuracy matrix.")
     if path.suffix.lower() == ".npy":
         return as_matrix(load_numpy(path), str(path))
+    if path.suffix.lower() in (".xlsx", ".xlsm", ".xls", ".ods"):
+        raise PerdureError(f"{path} is a workbook. Save the sheet that holds the matrix as CSV.")
     text, notes = read_text(path)
     for note in notes:
         progress.note(note)
@@ -62,7 +65,10 @@ def as_matrix(rows: Any, where: str) -> np.ndarray:
     if tasks > MOST_TASKS:
         raise PerdureError(f"{where} has {tasks:,} rows, and the limit is {MOST_TASKS:,} tasks.")
     if widest != tasks:
-        raise PerdureError(f"{where} has {tasks} rows and {widest} columns, and must have as many of each. {_SHAPE}")
+        raise PerdureError(
+            f"{where} has {tasks} rows and {widest} columns, and must have as many of each. {_SHAPE} Leave out "
+            "totals, units and remarks, and put any row names in the first column."
+        )
     matrix = np.full((tasks, tasks), np.nan)
     for i, row in enumerate(rows):
         for j, cell in enumerate(row):
@@ -101,6 +107,10 @@ def _table(text: str, path: Path) -> list[list[str]]:
         raise PerdureError(f"{path} is not a table of numbers: {error}.") from error
     rows = [row[: max((j + 1 for j, cell in enumerate(row) if cell.strip()), default=0)] for row in parsed]
     wordy = list(takewhile(lambda row: not any(map(_is_number, row)), rows))
+    # With a row and a column of means the table is still square, and would pass for one more task.
+    names = [row[-1] for row in wordy if len(row) > 1] + [row[0] for row in rows[len(wordy) :] if row]
+    if summary := next(filter(_SUMMARY.fullmatch, map(str.strip, names)), None):
+        raise PerdureError(f"{path} has a row or a column {summary!r}, which is not a task. Delete it. {_SHAPE}")
     # What follows a header is data even if it holds no number, so that a bad first cell is named and not dropped.
     headers = (i for i, row in enumerate(wordy, 1) if len(row) == len(rows[-1]) and _number(row[-1]) is None)
     rows = rows[next(headers, len(wordy)) :]

@@ -77,7 +77,9 @@ def _read(path: Path) -> GridFile:
             keys = GridFile.model_fields if len(fault["loc"]) == 1 else Entry.model_fields
             hint = suggestion(str(fault["loc"][-1]), keys)
             raise PerdureError(f"{path} has the unknown key {key!r}.{hint} The keys are {listing(keys)}.") from error
-        raise PerdureError(f"{path}: {key}: {fault['msg']}.") from error
+        if fault["type"] == "missing":
+            raise PerdureError(f"{path} lacks the key {key!r}.") from error
+        raise PerdureError(f"{path}: {key} cannot be {fault['input']!r}. {fault['msg']}.") from error
 
 
 def _variants(grid: GridFile, path: Path) -> Iterator[tuple[str, dict[str, Any]]]:

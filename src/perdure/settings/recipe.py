@@ -16,6 +16,7 @@ from perdure.settings.spec import FIXED, GateSpec, General, ProbeSpec, Section, 
 Values = Mapping[str, Any]
 """Settings by their full key, such as `gate.tolerance`."""
 SHARED: tuple[type[Section], ...] = (General, GateSpec, ProbeSpec, UnknownSpec)
+LONGEST_QUOTE = 80
 
 
 class Recipe:
@@ -83,11 +84,16 @@ def read_toml(path: Path, what: str) -> dict[str, Any]:
     with explained(f"read the {what} {path}", "Check the path."):
         content = path.read_bytes()
     try:
-        return tomllib.loads(content.decode("utf-8-sig"))
+        table = tomllib.loads(content.decode("utf-8-sig"))
     except UnicodeDecodeError as error:
         raise PerdureError(f"The {what} {path} is not UTF-8, which TOML requires. Save it as UTF-8.") from error
     except tomllib.TOMLDecodeError as error:
-        raise PerdureError(f"The {what} {path} is not valid TOML: {error}.") from error
+        # Quoted, the line shows a decimal comma, a curly quote or a no-break space for what it is.
+        line = error.doc.split("\n")[error.lineno - 1][:LONGEST_QUOTE]
+        raise PerdureError(f"The {what} {path} is not valid TOML: {error}. That line is {line!r}.") from error
+    if not table:
+        raise PerdureError(f"The {what} {path} is empty. Check that it was saved.")
+    return table
 
 
 def flattened(table: Values, prefix: str = "") -> Iterator[tuple[str, Any]]:
