@@ -12,6 +12,7 @@ from perdure.api import sheets
 from perdure.api.arguments import as_path
 from perdure.auditing.runs import Preset, Scenario
 from perdure.cli import show, show_audits, show_merges
+from perdure.cli.completion import recipes
 from perdure.cli.text import answer, plain, table, tell
 from perdure.errors import PerdureError
 
@@ -20,7 +21,6 @@ app = typer.Typer(
     help="Teach a deployed classifier new classes without forgetting the old ones, and prove it.",
     epilog="Exit status: 0 done; 2 bad input, with nothing changed; 3 the gate refused the update.",
     no_args_is_help=True,
-    add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
@@ -74,7 +74,8 @@ def learn(
     data: Data,
     new: Annotated[bool, Option("--new", help="Create the model.")] = False,
     recipe: Annotated[
-        str | None, Option("--recipe", metavar="RECIPE", help="With --new: a name or a TOML file.")
+        str | None,
+        Option("--recipe", metavar="RECIPE", help="With --new: a name or a TOML file.", autocompletion=recipes),
     ] = None,
     backbone: Annotated[str | None, Option(metavar="NAME", help="With --new: a timm name or Hugging Face id.")] = None,
     holdout: Annotated[str | None, Option(metavar="DATA", help="More examples to judge the update on.")] = None,
@@ -261,7 +262,9 @@ def merge(
 
 @app.command()
 def run(
-    recipe: Annotated[str, Argument(metavar="RECIPE", help="A name, such as er+weighted, or a TOML file.")],
+    recipe: Annotated[
+        str, Argument(metavar="RECIPE", help="A name, such as er+weighted, or a TOML file.", autocompletion=recipes)
+    ],
     benchmark: Annotated[str, Argument(metavar="BENCHMARK", help="A data set and its cut, such as cifar100-10.")],
     out: Out,
     data: DataSet = None,
@@ -338,6 +341,8 @@ def list_() -> None:
 
 
 @app.command()
-def describe(name: Annotated[str, Argument(metavar="NAME", help="A recipe's name or TOML file.")]) -> None:
+def describe(
+    name: Annotated[str, Argument(metavar="NAME", help="A recipe's name or TOML file.", autocompletion=recipes)],
+) -> None:
     """Explain a recipe and its settings, as TOML to edit."""
     answer([perdure.describe(name)])
