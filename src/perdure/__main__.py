@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+import warnings
 
 from perdure import allocator
 
@@ -14,6 +15,8 @@ def run() -> None:
         # By default torch's threads spin for so long that one busy core makes them three times slower.
         # A tenth of this count would put them to sleep a hundred times in every training step.
         os.environ.setdefault("GOMP_SPINCOUNT", "30000")
+    # Pillow would speak of an attack, just before the message that names the image and the limit.
+    warnings.filterwarnings("ignore", "Image size .* exceeds limit")
     allocator.keep_freed_memory()
     from perdure.cli import main
 

@@ -157,6 +157,6 @@ def test_a_missing_file_says_so(tmp_path):
 
 
 def test_an_image_over_the_limit_is_refused_with_its_size(monkeypatch):
-    monkeypatch.setattr(images, "MAX_PIXELS", 1000)
+    monkeypatch.setattr(images, "MOST_PIXELS", 1000)
     with pytest.raises(PerdureError, match=r"megapixels \(96 x 64\)"):
         decode(saved(PIXELS, "PNG"))

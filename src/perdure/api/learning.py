@@ -23,13 +23,13 @@ from perdure.errors import PerdureError, listing
 from perdure.methods import registry
 from perdure.nets.backbones import DEFAULTS
 from perdure.settings import recipe as recipes
+from perdure.settings.limits import WRONG_COLUMN, check_class_count
 from perdure.settings.recipe import Recipe
 from perdure.settings.spec import General, ProbeSpec
 from perdure.store.records import Decision
 from perdure.store.store import PROBE
 from perdure.store.writer import changing, creating
 
-MOST_CLASSES = 10_000
 OWN_MODULE = "your own module"
 
 
@@ -150,11 +150,7 @@ def _vector_length(source: Source) -> int | None:
 
 
 def _check_classes(source: Source, known: tuple[str, ...]) -> None:
-    if (count := len({*known, *source.classes})) > MOST_CLASSES:
-        raise PerdureError(
-            f"The model would have {count:,} classes, and the limit is {MOST_CLASSES:,}. The labels begin "
-            f"{listing(source.classes, 3)}. If that is the wrong column, name the right one with --label-column."
-        )
+    check_class_count((*source.classes, *known), WRONG_COLUMN)
     check_case(source.classes, known)
 
 

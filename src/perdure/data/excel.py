@@ -41,7 +41,9 @@ def _sheets(path: Path) -> dict[str, list[list[str]]]:
                 if sheet.typ == SheetTypeEnum.WorkSheet and sheet.visible == SheetVisibleEnum.Visible
             }
     except CalamineError as error:
+        stray = "Cell limit" in str(error)
+        advice = "Clear any cell that lies far from the table" if stray else "Save it as xlsx without a password"
         raise PerdureError(
-            f"{path} cannot be read as an Excel workbook ({error}). Save it as xlsx without a password, or as CSV."
+            f"{path} cannot be read as an Excel workbook ({error}). {advice}, or save it as CSV."
         ) from error
     return {name: [list(map(as_text, row)) for row in rows] for name, rows in sheets.items()}

@@ -15,11 +15,11 @@ from perdure.data.colour import to_rgb
 from perdure.data.files import reason
 from perdure.data.source import Content
 from perdure.errors import PerdureError
+from perdure.settings.limits import MOST_PIXELS
 
-MAX_PIXELS = 250_000_000
 # Pillow's own guard, which has no setting per call, would refuse the photos of a 200-megapixel phone.
 if Image.MAX_IMAGE_PIXELS is not None:
-    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MOST_PIXELS)
 
 # A closed list, since Pillow hands EPS to Ghostscript. Only a file past the first two makes it load every plugin.
 _FORMATS = (
@@ -31,7 +31,7 @@ _FORMATS = (
     "TIFF",
     "PPM",
 )
-_TOO_LARGE = f"the image has more than {MAX_PIXELS // 10**6} megapixels"
+_TOO_LARGE = f"the image has more than {MOST_PIXELS // 10**6} megapixels"
 # A caller's image may still be unread, and may occur twice in one batch.
 _LOADING = Lock()
 
@@ -94,7 +94,7 @@ def _container_formats() -> tuple[str, ...]:
 
 
 def _check_size(image: Image.Image) -> None:
-    if image.width * image.height > MAX_PIXELS:
+    if image.width * image.height > MOST_PIXELS:
         raise PerdureError(f"{_TOO_LARGE} ({image.width} x {image.height})")
     if not image.width or not image.height:
         raise PerdureError("the image has no pixels")

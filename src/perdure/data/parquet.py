@@ -16,6 +16,7 @@ from perdure.data.records import check_kind, labelled
 from perdure.data.rows import from_table, image_at
 from perdure.data.source import Record, Source
 from perdure.errors import PerdureError
+from perdure.settings.limits import MOST_PARQUET_ROWS
 
 _BATCH_ROWS = 16
 
@@ -23,6 +24,10 @@ _BATCH_ROWS = 16
 def read(path: Path, wanted: Wanted) -> Source:
     with opened_file(path) as file:
         schema, count = file.schema_arrow, file.metadata.num_rows
+        if count > MOST_PARQUET_ROWS:
+            raise PerdureError(
+                f"{path} has {count:,} rows, and the limit is {MOST_PARQUET_ROWS:,}. Split it into batches."
+            )
         input_at, label_at = wanted.choose(schema.names, path)
         column = schema.field(input_at)
         labels = [""] * count if label_at is None else _labels(file, schema.field(label_at), path)

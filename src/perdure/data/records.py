@@ -6,6 +6,7 @@ from dataclasses import replace
 from perdure.data.labels import class_names
 from perdure.data.source import Record, Source
 from perdure.errors import PerdureError
+from perdure.settings.limits import LONGEST_TEXT
 from perdure.settings.spec import Kind
 
 
@@ -17,6 +18,8 @@ def is_unicode(text: str) -> bool:
 def text_problem(text: str) -> str | None:
     if not text.strip():
         return "the text is empty"
+    if len(text) > LONGEST_TEXT:
+        return f"the text has {len(text):,} characters, and the limit is {LONGEST_TEXT:,}"
     return None if is_unicode(text) else "the text is not valid Unicode"
 
 

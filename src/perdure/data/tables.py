@@ -7,6 +7,7 @@ from perdure.data.files import is_table, reason
 from perdure.data.rows import from_table
 from perdure.data.source import Source
 from perdure.errors import PerdureError
+from perdure.settings.limits import MOST_TABLE_BYTES
 
 
 def is_named_table(path: Path) -> bool:
@@ -21,6 +22,11 @@ def read_table(path: Path, wanted: Wanted) -> Source:
             "save it in one of those formats."
         )
     try:
+        if path.suffix.lower() != ".parquet" and (size := path.stat().st_size) > MOST_TABLE_BYTES:
+            raise PerdureError(
+                f"{path} has {size:,} bytes, and the limit for a table is {MOST_TABLE_BYTES // 10**9} GB. "
+                "Split it into batches, or save it as Parquet."
+            )
         match path.suffix.lower():
             case ".parquet":
                 from perdure.data import parquet

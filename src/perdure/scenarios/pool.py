@@ -24,6 +24,7 @@ from perdure.datasets.dataset import Dataset
 from perdure.errors import PerdureError, listing
 from perdure.scenarios import inputs
 from perdure.scenarios.spec import OWN_DATA
+from perdure.settings.limits import WRONG_COLUMN, check_class_count
 from perdure.settings.spec import Intake, Kind
 
 SAMPLED = 1000
@@ -62,6 +63,7 @@ def load(dataset: str, folder: Path | None, read: Callable[..., Source] = read_l
     if folder is None:
         raise PerdureError("This benchmark cuts your own data into tasks. Name its folder or table with --data.")
     sources = [read(folder, split="train")]
+    check_class_count(sources[0].classes, WRONG_COLUMN)
     if _has_test_split(existing(folder)):
         sources.append(read(folder, split="test", kind=sources[0].kind))
         check_case(sources[1].classes, sources[0].classes)

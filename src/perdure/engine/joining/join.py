@@ -17,6 +17,7 @@ from perdure.engine.joining.held_out import HeldOut, Past
 from perdure.engine.joining.members import Member, all_classes, check_alike
 from perdure.errors import PerdureError
 from perdure.methods.frozen.closed_form import ClosedForm
+from perdure.settings.limits import check_class_count
 from perdure.settings.spec import General
 from perdure.store.marks import Marks
 from perdure.store.writer import Writer
@@ -34,6 +35,7 @@ def join(
     for other in members[1:]:
         check_alike(first, other)
     classes, result = all_classes(members), opened(first)
+    check_class_count(classes, "Merge fewer models.")
     result.check_servable()
     # What two copies of one model both learned before they parted counts once.
     shared = [member.shared_with(members[:place]) for place, member in enumerate(members)]

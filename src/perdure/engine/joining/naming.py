@@ -13,12 +13,14 @@ from perdure.engine.joining.held_out import HeldOut, Past
 from perdure.engine.joining.members import Member
 from perdure.errors import PerdureError, listing
 from perdure.methods.merging.experts import Experts
+from perdure.settings.limits import check_class_count
 from perdure.store.marks import Marks
 from perdure.store.writer import Writer
 
 
 def name_classes(writer: Writer, names: Sequence[str], device: torch.device) -> Merged:
     member = Member(writer, version := writer.version())
+    check_class_count((*names, *version.classes), "Add fewer.")
     learner = member.open(None, device) if version.backbone["family"] == "clip" else None
     if not (learner and isinstance(learner.method, Experts) and learner.method.reads_names(learner.net)):
         raise PerdureError(
