@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test check
+.PHONY: demo test check install-check fixtures
 
 demo: .venv/installed
 	$(BIN)/perdure demo
@@ -14,6 +14,12 @@ check: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+install-check:
+	PYTHON=$(PYTHON) tests/installed/check.sh
+
+fixtures: .venv/installed
+	PYTHONPATH=tests $(BIN)/python -m fixtures.make
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
