@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -15,6 +15,11 @@ from perdure.settings.spec import Spec
 from perdure.store.records import FILE_NAME, FORMAT, Decision, Index, Version
 
 INDEX, OBJECTS, PROBE, INCOMING, LOCK = "perdure.json", "objects", "probe", "incoming", "writer.lock"
+CHECKSUM = "checksum"
+
+
+class OvertakenError(PerdureError):
+    """A file is gone because the model was pruned after its index was read."""
 
 
 class Store:
@@ -26,7 +31,12 @@ class Store:
         """A stored file, checked against the hash that names it."""
         path = self.path / name
         with explained(f"read {path}", "Restore that file from a backup, or check its permissions."):
-            content = path.read_bytes()
+            try:
+                content = path.read_bytes()
+            except FileNotFoundError as error:
+                if self._is_behind():
+                    raise OvertakenError(f"{self.path} was pruned while it was being read. Try again.") from error
+                raise
         if hashlib.sha256(content).hexdigest() != path.stem:
             raise PerdureError(f"{path} is damaged: its content has changed. Restore it from a backup.")
         return content
@@ -89,6 +99,16 @@ class Store:
         for name in (files.backbone, files.head, files.method, files.ledger, files.answers):
             self.read(name)
 
+    def steadily[Result](self, read: Callable[[Store], Result]) -> Result:
+        """What `read` makes of the model. If a prune overtakes it, it starts again on the model as it is then."""
+        try:
+            return read(self)
+        except OvertakenError:
+            return Store(self.path).steadily(read)
+
+    def _is_behind(self) -> bool:
+        return read_index(self.path) != self.index
+
     def _stored(self) -> dict[str, Path]:
         paths = (*self.path.glob(f"{OBJECTS}/*"), *self.path.glob(f"{PROBE}/*"))
         return {name: path for path in paths if re.match(FILE_NAME, name := f"{path.parent.name}/{path.name}")}
@@ -111,13 +131,30 @@ def read_index(model: Path) -> Index:
             raise PerdureError(f"{model} is not a perdure model: it holds no {INDEX}. Check the path.")
         content = path.read_bytes()
     try:
-        if (found := json.loads(content)["format"]) > FORMAT:
-            raise PerdureError(f"{model} has format {found}, and this perdure reads up to {FORMAT}. Upgrade perdure.")
-        index = Index.model_validate_json(content)
+        fields = json.loads(content)
+        if (found := fields["format"]) > FORMAT:
+            raise PerdureError(f"{path} has format {found}, and this perdure reads up to {FORMAT}. Upgrade perdure.")
+        stated = fields.pop(CHECKSUM, None)
+        index = Index.model_validate(fields)
         if index.current not in index.versions or index.current in index.pruned:
             raise ValueError("no current version")
         if any((event.decision is None) != (event.action == "rolled back") for event in index.events):
             raise ValueError("an update with no decision")
     except (ValueError, KeyError, TypeError) as error:
         raise PerdureError(f"{path} is damaged. Restore it from a backup.") from error
+    if stated not in (None, _checksum(fields)):
+        raise PerdureError(
+            f"{path} is damaged: its content has changed. Restore it from a backup. If you have none, check it, and "
+            f'delete its line "{CHECKSUM}" to use it as it is.'
+        )
     return index
+
+
+def dump_index(index: Index) -> bytes:
+    """No hash names the index, so it carries its own. One changed digit could otherwise serve the wrong version."""
+    fields = index.model_dump(mode="json")
+    return json.dumps({CHECKSUM: _checksum(fields)} | fields, indent=1).encode()
+
+
+def _checksum(fields: dict[str, object]) -> str:
+    return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
