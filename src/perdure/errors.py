@@ -12,6 +12,10 @@ class DivergedError(PerdureError):
     """Numbers stopped being finite. The same settings would do that again."""
 
 
+class ToldError(PerdureError):
+    """Another process of the same run met this error first, and is the one to tell the user."""
+
+
 def listing(names: Iterable[object], most: int = 8) -> str:
     """Quote names for a message, and count those past the first few."""
     quoted = [repr(str(name)) for name in names]

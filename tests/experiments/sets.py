@@ -24,6 +24,14 @@ QUICK = {
     "generator.draws": 8,
     "align.epochs": 2,
 }
+SETTINGS = "[set]\n" + "\n".join(
+    f"{key} = {value!r}" for key, value in QUICK.items() if key.startswith(("backbone", "image_size", "train."))
+)
+
+
+def grid_file(folder, text, settings=SETTINGS):
+    (folder / "grid.toml").write_text(f'benchmarks = "fashion-mnist-3"\n{text}\n{settings}')
+    return folder / "grid.toml"
 
 
 def write_fashion(folder, each=12, seed=0):

@@ -1,21 +1,12 @@
 import numpy as np
 import pytest
 from api.journeys import run, snapshot, state
-from experiments.sets import QUICK, quick
+from experiments.sets import grid_file, quick
 from scipy import stats
 
 import perdure
 from perdure.auditing.study import intransigence
 from perdure.experiments import run as running
-
-SETTINGS = "[set]\n" + "\n".join(
-    f"{key} = {value!r}" for key, value in QUICK.items() if key.startswith(("backbone", "image_size", "train."))
-)
-
-
-def grid_file(folder, text, settings=SETTINGS):
-    (folder / "grid.toml").write_text(f'benchmarks = "fashion-mnist-3"\n{text}\n{settings}')
-    return folder / "grid.toml"
 
 
 @pytest.fixture

@@ -5,11 +5,12 @@ import logging
 import signal
 import sys
 import threading
+import time
 
 from perdure import progress
 from perdure.cli.commands import app
 from perdure.cli.text import tell
-from perdure.errors import PerdureError
+from perdure.errors import PerdureError, ToldError
 
 BAD_INPUT = 2
 SECONDS_TO_STOP = 5.0
@@ -41,6 +42,10 @@ def main() -> None:
     before = {number: signal.signal(number, stop) for number in wanted}
     try:
         app(prog_name="perdure")
+    except ToldError:
+        # Once any process has failed, torchrun stops the others, and that one may not have spoken yet.
+        time.sleep(SECONDS_TO_STOP)
+        sys.exit(BAD_INPUT)
     except PerdureError as error:
         tell(f"Error: {error}")
         sys.exit(BAD_INPUT)

@@ -14,6 +14,7 @@ from perdure.auditing.runs import Preset, Scenario
 from perdure.cli import show, show_audits, show_merges
 from perdure.cli.text import answer, plain, table, tell
 from perdure.errors import PerdureError
+from perdure.launcher import launched_rank
 
 REFUSED = 3
 app = typer.Typer(
@@ -288,7 +289,8 @@ def run(
         label_column=label_column,
         device=device,
     )
-    answer([json.dumps(result.model_dump(mode="json"))] if as_json else show_audits.audit(result))
+    if not launched_rank():
+        answer([json.dumps(result.model_dump(mode="json"))] if as_json else show_audits.audit(result))
 
 
 @app.command()
@@ -299,10 +301,21 @@ def grid(
     input_column: InputColumn = None,
     label_column: LabelColumn = None,
     device: Device = None,
+    jobs: Annotated[int, Option(metavar="N", help="Runs at once, each on a GPU or a share of the cores.")] = 1,
+    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Use this Dask scheduler's workers.")] = None,
     as_json: Json = False,
 ) -> None:
     """Do many runs and compare them. Finished runs are skipped."""
-    result = perdure.grid(file, out, data=data, input_column=input_column, label_column=label_column, device=device)
+    result = perdure.grid(
+        file,
+        out,
+        data=data,
+        input_column=input_column,
+        label_column=label_column,
+        device=device,
+        jobs=jobs,
+        scheduler=scheduler,
+    )
     answer([json.dumps(result.model_dump(mode="json"))] if as_json else show_audits.study(result))
 
 

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from perdure import progress
+from perdure.core import ranks
 from perdure.core.task import Examples, Task, contest
 from perdure.errors import DivergedError
 from perdure.ops.kernels import PackedLinear, autocast, fast_dtype
@@ -166,10 +167,12 @@ class Net(nn.Module):
         encode, width = self.encoder(), self.backbone.width * len(self.head.views())
         with progress.bar("Encoding", len(examples)) as advance:
             for block in blocks:
-                features = torch.empty(len(block), width, device=self.device)
-                for chunk in block.split(self.backbone.chunk):
-                    features[chunk - block[0]] = encode(examples.inputs[chunk])
+                features = torch.zeros(len(block), width, device=self.device)
+                for place, chunk in enumerate(block.split(self.backbone.chunk)):
+                    if ranks.is_mine(place):
+                        features[chunk - block[0]] = encode(examples.inputs[chunk])
                     advance(len(chunk))
+                ranks.add_up_(features)
                 if examples.listener:
                     examples.listener(block, features)
                 yield features, examples.labels[block].to(self.device)

@@ -14,6 +14,7 @@ from perdure.core.part import Step
 from perdure.core.stage import Fit
 from perdure.core.streams import stream
 from perdure.core.task import Task
+from perdure.engine.parallel import Forward, forward_for
 from perdure.engine.plateau import Plateau
 from perdure.errors import DivergedError
 from perdure.settings.spec import TrainSpec
@@ -43,6 +44,7 @@ def epochs(stage: Fit, net: Net, task: Task, seed: int, resume: Pause | None = N
     stage = replace(stage, examples=examples)
     count, batches = len(examples) + stage.rehearsed, stage.batches(task)
     optimiser = _optimiser(net, stage)
+    forward = forward_for(optimiser)
     saved = dict(resume.optimiser) if resume else {}
     plateau = Plateau(train, saved.pop(PLATEAU, {}))
     if resume:
@@ -58,7 +60,7 @@ def epochs(stage: Fit, net: Net, task: Task, seed: int, resume: Pause | None = N
                 for done, step in enumerate(stage.steps(net, task, epoch), epoch * batches):
                     for group, rate in zip(optimiser.param_groups, rates, strict=True):
                         group["lr"] = rate * plateau.factor * _schedule(train, done, batches)
-                    total += _take(step, optimiser)
+                    total += _take(step, forward, optimiser)
                     advance(step.drawn)
                 for part in stage.parts:
                     part.epoch_end(step)
@@ -80,9 +82,9 @@ def epochs(stage: Fit, net: Net, task: Task, seed: int, resume: Pause | None = N
     net.eval()
 
 
-def _take(step: Step, optimiser: torch.optim.Optimizer) -> Tensor:
+def _take(step: Step, forward: Forward, optimiser: torch.optim.Optimizer) -> Tensor:
     step.optimiser = optimiser
-    loss = step.forward()
+    loss = forward(step)
     optimiser.zero_grad()
     loss.backward(inputs=[weight for group in optimiser.param_groups for weight in group["params"]])
     for part in step.parts:

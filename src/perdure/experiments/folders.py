@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import numpy as np
 from filelock import FileLock, Timeout
 
 from perdure.auditing.runs import Setup
@@ -12,12 +13,22 @@ from perdure.data.files import children
 from perdure.engine.learner import libraries
 from perdure.errors import DivergedError, PerdureError, listing
 from perdure.files import atomic
-from perdure.store.runs import CHECKPOINT, DIVERGED, MODEL, RUN, TASKS, RunFolder, RunRecord, write_record
+from perdure.store.runs import CHECKPOINT, DIVERGED, MODEL, RUN, TASKS, RunFolder, RunRecord, TaskRecord, write_record
 from perdure.store.store import LOCK
 
 
 class BusyError(PerdureError):
     """Another process is working on the run."""
+
+
+class Unwritten(RunFolder):
+    """A run's folder, for those of its processes that leave the writing to the first."""
+
+    def write_array(self, name: str, array: np.ndarray) -> None:
+        pass
+
+    def write_task(self, task: int, logits: np.ndarray, record: TaskRecord) -> None:
+        pass
 
 
 def check_empty(out: Path, what: str) -> None:

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import product
 from math import prod
@@ -13,7 +13,8 @@ from pydantic import BeforeValidator, Field, StrictInt, ValidationError
 
 from perdure.auditing.runs import Preset, Scenario
 from perdure.errors import PerdureError, listing, suggestion
-from perdure.experiments.experiment import resolve, unresolved
+from perdure.experiments.experiment import Experiment, prepare, resolve, unresolved
+from perdure.scenarios.pool import Pool
 from perdure.scenarios.spec import Benchmark, parse
 from perdure.settings import recipe as recipes
 from perdure.settings.recipe import Recipe
@@ -51,6 +52,9 @@ class Cell:
     benchmark: Benchmark
     scenario: Scenario | None
     preset: Preset
+
+    def prepared(self, pools: Callable[[str], Pool]) -> Experiment:
+        return prepare(self.recipe, self.benchmark, self.scenario, self.preset, pools)
 
 
 def cells(path: Path) -> list[Cell]:

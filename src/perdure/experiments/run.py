@@ -3,6 +3,7 @@
 import hashlib
 import json
 import time
+from contextlib import nullcontext
 from importlib import import_module
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from torch import nn
 from perdure import progress
 from perdure.auditing.logits import Logits, accuracy
 from perdure.auditing.runs import Cost, Epoch
+from perdure.core import ranks
 from perdure.core.net import Net
 from perdure.core.stage import Fit
 from perdure.core.state import dump
@@ -21,11 +23,11 @@ from perdure.engine.fit import Pause, epochs
 from perdure.engine.gauge import Gauge, witnesses
 from perdure.engine.learner import Learner
 from perdure.engine.step import step
-from perdure.experiments import checkpoint
+from perdure.experiments import checkpoint, torchrun
 from perdure.experiments.checkpoint import Optimiser, Position
 from perdure.experiments.course import Course
 from perdure.experiments.experiment import Experiment
-from perdure.experiments.folders import claimed
+from perdure.experiments.folders import Unwritten, claimed
 from perdure.experiments.meter import Meter
 from perdure.experiments.publishing import publish
 from perdure.files import atomic
@@ -39,14 +41,23 @@ WORK_PER_SAVE = 30
 
 
 def conduct(
-    experiment: Experiment, out: Path, device: torch.device, module: nn.Module | None = None, shared: Path | None = None
+    experiment: Experiment,
+    out: Path,
+    device: torch.device,
+    module: nn.Module | None = None,
+    shared: Path | None = None,
+    every_epoch: bool = False,
 ) -> None:
-    """Finish the run in `out`. Runs that name the same `shared` folder train a first task that they share once."""
+    """Finish the run in `out`. Runs that name the same `shared` folder train a first task that they share once.
+
+    With `every_epoch`, no checkpoint is skipped to save time.
+    """
     learner = Learner.create(experiment.recipe, experiment.pool.kind, None, module, device)
-    with claimed(out, experiment.setup) as folder:
+    with nullcontext(Unwritten(out)) if ranks.rank else claimed(out, experiment.setup) as folder:
+        torchrun.check_shared(out)
         if not (out / MODEL).exists():
             with experiment.pool.opened(learner.net.backbone, device, out) as inputs:
-                _Run(experiment, learner, Course(experiment, learner, inputs), folder, shared).finish()
+                _Run(experiment, learner, Course(experiment, learner, inputs), folder, shared).finish(every_epoch)
 
 
 class _Run:
@@ -71,7 +82,8 @@ class _Run:
             import_module("torch._dynamo")  # the first optimiser imports it, which is no part of a method's time
         self.meter, self.next_save = Meter(self.net.device), time.monotonic() + SECONDS_BETWEEN_CHECKPOINTS
 
-    def finish(self) -> None:
+    def finish(self, every_epoch: bool) -> None:
+        self.every_epoch = every_epoch
         setup, scored = self.experiment.setup, self.experiment.curriculum.scored
         if (path := self.folder.path / CHECKPOINT).exists():
             self.start, self.optimiser = checkpoint.load(path, self.state)
@@ -89,7 +101,8 @@ class _Run:
             if index + 1 < setup.tasks:
                 self._save(self.start, {})
         self.course.set_threshold()
-        publish(self.folder.path / MODEL, self.learner, self.experiment, logits, self.course.inputs)
+        if not ranks.rank:
+            publish(self.folder.path / MODEL, self.learner, self.experiment, logits, self.course.inputs)
 
     def _learn(self, task: Task) -> np.ndarray:
         if self.start.stage is None:
@@ -165,7 +178,7 @@ class _Run:
         return self.shared / f"{hashlib.sha256(json.dumps(cause).encode() + dump(self.net)).hexdigest()}.safetensors"
 
     def _save(self, position: Position, optimiser: Optimiser) -> None:
-        if (began := time.monotonic()) >= self.next_save:
+        if not ranks.rank and ((began := time.monotonic()) >= self.next_save or self.every_epoch):
             checkpoint.save(self.folder.path / CHECKPOINT, self.state, position, optimiser)
             now = time.monotonic()
             self.next_save = now + max(SECONDS_BETWEEN_CHECKPOINTS, WORK_PER_SAVE * (now - began))

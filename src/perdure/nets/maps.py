@@ -7,6 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from perdure.core.dividing import whole
 from perdure.core.net import Backbone, Net
 from perdure.nets.scratch import Scratch
 from perdure.nets.vision import ImageBackbone, Vit
@@ -49,7 +50,7 @@ def collecting(backbone: Backbone, names: Sequence[str], maps: dict[str, Tensor]
     """Inside, a forward pass leaves these layers' outputs in `maps`."""
 
     def keep(name: str, layer: nn.Module, inputs: object, output: Tensor) -> None:
-        maps[name] = output
+        maps[name] = whole(output)
 
     with ExitStack() as stack:
         for name in names:

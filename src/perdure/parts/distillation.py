@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from perdure.core.dividing import divided, dividing
 from perdure.core.net import Encoder, Net
 from perdure.core.part import Part, Step
 from perdure.core.stage import Do, Stage
@@ -57,7 +58,7 @@ class Taught(Part):
         return self.twin.head(self.features(step))
 
     def features(self, step: Step) -> Tensor:
-        return self._encode(step.inputs)
+        return divided(self._encode, self.twin.backbone, step.inputs)
 
     @cached_property
     def twin(self) -> Net:
@@ -123,7 +124,7 @@ class DistilMaps(Taught, ABC):
     def loss(self, step: Step, loss: Tensor) -> Tensor:
         theirs: dict[str, Tensor] = {}
         backbone = self.twin.backbone
-        with collecting(backbone, self.taps, theirs), torch.no_grad():
+        with dividing(backbone), collecting(backbone, self.taps, theirs), torch.no_grad():
             old_features = self.twin.features(step.inputs)
         maps = {name: (as_map(backbone, self.ours.pop(name)), as_map(backbone, theirs[name])) for name in self.taps}
         return loss + self.factor * self.gap(step, maps, old_features)

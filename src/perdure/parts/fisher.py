@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from perdure import progress
+from perdure.core import ranks
 from perdure.core.net import BatchNorm, Net
 from perdure.core.task import Examples, contest
 from perdure.nets.heads import Linear
@@ -68,9 +69,15 @@ def fisher(
         _recording(net, by_layer) as calls,
         progress.bar("Fisher", len(examples)) as advance,
     ):
-        for rows in torch.arange(len(examples)).split(batch_size if whole or by_layer else 1):
+        for place, rows in enumerate(torch.arange(len(examples)).split(batch_size if whole or by_layer else 1)):
             calls.clear()
-            labels, scores = examples.labels[rows].to(net.device), net(examples.inputs[rows].to(net.device))
+            advance(len(rows))
+            if not ranks.is_mine(place):
+                if estimator == "sampled":  # so that each batch draws the labels that it would in one process
+                    torch.ones(len(rows), len(net.classes), device=net.device).multinomial(1)
+                continue
+            with ranks.own_chance(place):
+                labels, scores = examples.labels[rows].to(net.device), net(examples.inputs[rows].to(net.device))
             for slope in _slopes(contest(scores.detach(), labels, heads), labels, estimator):
                 if by_layer:
                     outputs = torch.autograd.grad(scores, [edge for *_, edge in calls], slope, retain_graph=True)
@@ -81,8 +88,7 @@ def fisher(
                 gradients = torch.autograd.grad(scores, weights, slope, retain_graph=True, materialize_grads=True)
                 for weight, gradient in zip(weights, gradients, strict=True):
                     totals[weight].addcmul_(gradient, gradient, value=1 / len(rows))
-            advance(len(rows))
-    return torch.cat([total.flatten() for total in totals.values()]) / max(len(examples), 1)
+    return ranks.add_up_(torch.cat([total.flatten() for total in totals.values()])) / max(len(examples), 1)
 
 
 def _slopes(scores: Tensor, labels: Tensor, estimator: Estimator) -> Iterator[Tensor]:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from perdure import progress
+from perdure.core import ranks
 from perdure.core.net import Net
 from perdure.core.task import Examples, Task, contest
 from perdure.errors import DivergedError
@@ -85,9 +86,11 @@ def grams(net: Net, examples: Examples, layers: Layers, counts: Sequence[int] = 
             found[name] = product(across, across).double().add_(found.get(name, 0))
 
     with net.measuring(), watching(layers, see), progress.bar("Measuring inputs", len(examples)) as advance:
-        for batch in net.chunks(len(examples)):
-            net(examples.inputs[batch].to(net.device))
+        for place, batch in enumerate(net.chunks(len(examples))):
+            if ranks.is_mine(place):
+                net(examples.inputs[batch].to(net.device))
             advance(len(batch))
+    found = ranks.added_up(found, net.device)
     return _finite({name: found[name] for name in layers if name in found})
 
 

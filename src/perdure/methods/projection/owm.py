@@ -8,6 +8,7 @@ import torch
 from pydantic import Field, PositiveFloat
 from torch import Tensor
 
+from perdure.core.dividing import whole
 from perdure.core.net import Net
 from perdure.core.part import Part, Step
 from perdure.core.stage import Fit, Stage
@@ -71,6 +72,6 @@ class _Absorb(Part):
         layer, inputs = self.layers[name], inputs.float()
         if name not in self.inverses:
             self.inverses.put({name: torch.eye(width(layer), dtype=torch.float64, device=inputs.device)})
-        mean = (inputs if isinstance(layer, Convolution) else rows(layer, inputs)).mean(0, keepdim=True)
+        mean = whole(inputs if isinstance(layer, Convolution) else rows(layer, inputs)).mean(0, keepdim=True)
         alpha = self.spec.first_alpha ** (1 - done) * self.last_alphas[name] ** done
         subspaces.absorb_(self.inverses[name], rows(layer, mean), alpha)
