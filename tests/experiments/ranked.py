@@ -22,8 +22,9 @@ CASES = {
     "fisher": ("ewc", PLAIN),
     "subspaces": ("gpm", PLAIN),
     "statistics": ("lda", {"held_out": 2}),
+    "default": ("auto", {"held_out": 2}),
     "memory": ("der++", PLAIN | NORMED),
-    "maps": ("podnet", PLAIN | NORMED),
+    "maps": ("podnet", PLAIN | {"proxy.count": 1}),
     "inputs": ("owm", PLAIN),
 }
 

@@ -57,6 +57,7 @@ def conduct(
         torchrun.check_shared(out)
         if not (out / MODEL).exists():
             with experiment.pool.opened(learner.net.backbone, device, out) as inputs:
+                torchrun.note_dropout(learner, inputs)
                 _Run(experiment, learner, Course(experiment, learner, inputs), folder, shared).finish(every_epoch)
 
 

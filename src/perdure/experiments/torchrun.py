@@ -4,8 +4,9 @@ import atexit
 import itertools
 import logging
 import os
+import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -15,8 +16,10 @@ from torch import distributed
 from perdure import progress
 from perdure.core import ranks
 from perdure.core.method import Method
+from perdure.core.streams import stream
+from perdure.core.task import Inputs
 from perdure.engine import devices
-from perdure.engine.learner import libraries
+from perdure.engine.learner import Learner, libraries
 from perdure.errors import PerdureError, ToldError
 from perdure.experiments.experiment import Experiment
 from perdure.launcher import launched_rank
@@ -41,18 +44,20 @@ def together(device: str | None) -> Iterator[torch.device]:
         if not distributed.is_initialized():
             distributed.init_process_group("cpu:gloo,cuda:nccl" if where.type == "cuda" else "gloo")
             atexit.register(_leave)
-        with ranks.joined():
+        with ranks.joined(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Grad strides do not match")  # it compares those of length 1 too
             progress.logger.setLevel(logging.ERROR if ranks.rank else level)
             yield where
     except PerdureError as error:
-        ours = f"{launched_rank()} {error}"
-        if (told := board.compare_set(key, "", ours).decode()) == ours:
-            raise
-        raise ToldError(told.partition(" ")[2]) from error
-    except RuntimeError as error:  # as when the process that this one waited for has gone
-        if board.check([key]):
-            raise ToldError(board.get(key).decode().partition(" ")[2]) from error
+        _raise_if_told(board, key, str(error))
         raise
+    except RuntimeError as error:
+        # gloo has no class of its own for a connection that has closed.
+        if not (isinstance(error, distributed.DistError) or "gloo" in str(error)):
+            raise
+        lost = f"Lost another process of the run. Repeat the command to resume. torch says: {error}"
+        _raise_if_told(board, key, lost)
+        raise PerdureError(lost) from error
     finally:
         progress.logger.setLevel(level)
 
@@ -83,12 +88,36 @@ def check_shared(out: Path) -> None:
         )
 
 
+@torch.no_grad()
+def note_dropout(learner: Learner, inputs: Inputs) -> None:
+    """Dropout has many forms, and each gives two answers for one input."""
+    if ranks.count == 1 or learner.method.frozen:
+        return
+    net = learner.net
+    with stream(0), net.measuring(dropout=True):
+        first, second = (net.features(inputs[torch.arange(2)].to(net.device)) for _ in range(2))
+    if not torch.allclose(first, second):
+        progress.note(
+            "This backbone has dropout, and each process draws its own. "
+            "So results will differ from a single process's, as they would with another seed."
+        )
+
+
 def _obstacle(method: type[Method], kind: Kind) -> str | None:
     if not method.__module__.startswith("perdure."):
         return "only perdure's own methods have been checked against a single process"
     if issubclass(method, Owm) and kind == "text":
         return "it follows each call of a layer, and texts reach a layer in groups that depend on the whole batch"
     return "it trains a task vector in passes of its own" if issubclass(method, Experts) else None
+
+
+def _raise_if_told(board: distributed.Store, key: str, message: str) -> None:
+    """Leave word of a failure, unless another process has left its own."""
+    ours = told = f"{launched_rank()} {message}"
+    with suppress(distributed.DistError):  # the board goes when the first machine does
+        told = board.compare_set(key, "", ours).decode()
+    if told != ours:
+        raise ToldError(told.partition(" ")[2])
 
 
 @cache
