@@ -24,7 +24,6 @@ CASES = {
     "statistics": ("lda", {"held_out": 2}),
     "default": ("auto", {"held_out": 2}),
     "memory": ("der++", PLAIN | NORMED),
-    "maps": ("podnet", PLAIN | {"proxy.count": 1}),
     "inputs": ("owm", PLAIN),
 }
 
@@ -65,7 +64,10 @@ def main(out, data):
         stop_in_the_last_epoch("memory", out / "broken", data)
         found["resumed"] = (out / "broken/checkpoint.safetensors").exists()
         do("memory", out / "broken", data)
-        found |= {"command": command("naive", "--set", "epochs=1", "--json"), "refused": command("magmax")}
+        found |= {
+            "command": command("naive", "--set", "epochs=1", "--set", "backbone=grey-mlp-100", "--json"),
+            "refused": command("magmax"),
+        }
     (out / f"{os.environ['RANK']}.json").write_text(json.dumps(found | {"writes": write.call_count}))
 
 

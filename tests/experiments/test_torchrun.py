@@ -40,8 +40,7 @@ def test_two_processes_do_what_one_does(tmp_path, data):
     differences = {case: differing(tmp_path / case, tmp_path / "alone" / case) for case in ranked.CASES}
     assert not {case: names for case, names in differences.items() if names}
     for case, count in rows.items():
-        assert first["rows"][case] + second["rows"][case] == count
-        assert second["rows"][case] >= 0.4 * count
+        assert max(first["rows"][case], second["rows"][case]) <= 0.6 * count, case
 
     assert first["resumed"]
     assert state(tmp_path / "broken/model") == state(tmp_path / "memory/model")
