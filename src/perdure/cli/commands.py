@@ -15,6 +15,7 @@ from perdure.cli import show, show_audits, show_merges
 from perdure.cli.completion import recipes
 from perdure.cli.text import answer, plain, table, tell
 from perdure.errors import PerdureError
+from perdure.launcher import launched_rank
 
 REFUSED = 3
 app = typer.Typer(
@@ -321,7 +322,8 @@ def run(
         tensorboard=tensorboard,
         mlflow=mlflow,
     )
-    answer([json.dumps(result.model_dump(mode="json"))] if as_json else show_audits.audit(result))
+    if not launched_rank():
+        answer([json.dumps(result.model_dump(mode="json"))] if as_json else show_audits.audit(result))
 
 
 @app.command()
@@ -332,6 +334,8 @@ def grid(
     input_column: InputColumn = None,
     label_column: LabelColumn = None,
     device: Device = None,
+    jobs: Annotated[int, Option(metavar="N", help="Runs at once, each on a GPU or a share of the cores.")] = 1,
+    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Use this Dask scheduler's workers.")] = None,
     tensorboard: TensorBoard = None,
     mlflow: Mlflow = None,
     as_json: Json = False,
@@ -344,6 +348,8 @@ def grid(
         input_column=input_column,
         label_column=label_column,
         device=device,
+        jobs=jobs,
+        scheduler=scheduler,
         tensorboard=tensorboard,
         mlflow=mlflow,
     )
