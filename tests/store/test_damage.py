@@ -14,16 +14,6 @@ from perdure.store.store import Store
 INPUTS = vectors("abc", 1, seed=7)[0]
 
 
-@pytest.fixture(scope="module")
-def original(tmp_path_factory):
-    """At version 2 of 3."""
-    model = tmp_path_factory.mktemp("damage") / "model"
-    for names in ("ab", "c", "d"):
-        teach(model, names)
-    perdure.rollback(model)
-    return model
-
-
 @pytest.fixture
 def model(original, tmp_path):
     return shutil.copytree(original, tmp_path / "model")

@@ -4,7 +4,7 @@ import itertools
 import shutil
 
 import pytest
-from api.journeys import run, teach, vectors
+from api.journeys import run, vectors
 
 import perdure
 from perdure.store.store import Store
@@ -24,16 +24,6 @@ def change(model):
     perdure.rollback(model, 3)
     perdure.prune(model, keep=2, probe=True)
     perdure.prune(model, keep=1)
-
-
-@pytest.fixture(scope="module")
-def original(tmp_path_factory):
-    """At version 2 of 3."""
-    model = tmp_path_factory.mktemp("readers") / "model"
-    for names in ("ab", "c", "d"):
-        teach(model, names)
-    perdure.rollback(model)
-    return model
 
 
 def change_before_read(patch, number, model):
