@@ -111,7 +111,7 @@ def main() -> None:
     learner = Learner.create(experiment.recipe, "image", None, None, torch.device("cpu"))
     net, method, scored = learner.net, learner.method, experiment.curriculum.scored
     with experiment.pool.opened(net.backbone, net.device, Path()) as inputs:
-        course, scored = Course(experiment, learner, inputs), scored.where(scored.tasks <= 1)
+        course, scored = Course(experiment, learner, inputs, Path()), scored.where(scored.tasks <= 1)
         step(method, net, course.task(0))
         test = Examples.at(inputs, torch.from_numpy(scored.rows), torch.from_numpy(scored.labels))
         for _ in range(options.rounds):

@@ -92,7 +92,7 @@ def main() -> None:
     learner = Learner.create(experiment.recipe, "image", None, None, options.device)
     net, method = learner.net, learner.method
     with experiment.pool.opened(net.backbone, options.device, Path()) as inputs:
-        course = Course(experiment, learner, inputs)
+        course = Course(experiment, learner, inputs, Path())
         for index in range(options.tasks):
             step(method, net, course.task(index))
         task = course.task(options.tasks)

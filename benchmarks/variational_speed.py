@@ -56,7 +56,7 @@ def race(options: argparse.Namespace, seed: int) -> tuple[float, float]:
     learner = Learner.create(experiment.recipe, "image", None, None, torch.device("cpu"))
     net, method = learner.net, learner.method
     with experiment.pool.opened(net.backbone, net.device, Path()) as inputs:
-        task = Course(experiment, learner, inputs).task(0)
+        task = Course(experiment, learner, inputs, Path()).task(0)
         features = net.all_features(task.train)
     torch.manual_seed(seed)
     method.grow(net, task)

@@ -71,7 +71,7 @@ def test_a_prefix_is_computed_once_where_there_is_room(clip, tmp_path, monkeypat
 def test_a_cut_file_or_other_weights_are_never_taken_from_the_cache(clip, tmp_path):
     net, rows = learner(clip).net, torch.tensor([0])
     first = Prefixed(images(1), net, 2, tmp_path)[rows]
-    next(tmp_path.rglob("*.f32")).write_bytes(b"cut")
+    next(tmp_path.rglob("*.tokens")).write_bytes(b"cut")
     assert torch.equal(Prefixed(images(1), net, 2, tmp_path)[rows], first)
     net.backbone.prefix.detach().neg_()
     assert not torch.allclose(Prefixed(images(1), net, 2, tmp_path)[rows], first)

@@ -66,7 +66,7 @@ def test_a_frozen_head_on_the_cache_scores_as_its_served_model_does(tmp_path, cl
         tmp_path / "run", list(data.test.images[..., 0]), np.array(data.classes)[data.test.labels]
     )
     assert result.final_accuracy == pytest.approx(served.accuracy) and served.accuracy > 0.5
-    assert len(list(tmp_path.glob("cache/perdure/prefixes/*/*/*.f32"))) == len(data.train.labels) + served.interval.n
+    assert len(list(tmp_path.glob("cache/perdure/prefixes/*/*/*.tokens"))) == len(data.train.labels) + served.interval.n
 
 
 @pytest.mark.parametrize("preset", ["paper", "reduced"])

@@ -27,6 +27,7 @@ from perdure.engine.learner import Learner
 from perdure.engine.unknown import Detector
 from perdure.errors import PerdureError, listing
 from perdure.methods import registry
+from perdure.nets.prefix import Trunk, last_block
 from perdure.settings.spec import UnknownSpec
 from perdure.store import ancestry
 from perdure.store.records import Version
@@ -41,6 +42,8 @@ class _Parent(NamedTuple):
     net: Net
     encode: Encoder | None
     """None if its backbone is the current version's, whose features then serve both."""
+    trunk: Encoder | None = None
+    """The blocks that it shares with the current version, where only the last differs."""
 
 
 class Model:
@@ -129,6 +132,7 @@ class Model:
             parent = self._parent()
             for records, chunks in self._blocks(cuts.source, skip_bad):
                 truths = np.array([positions.get(str(record.label), -1) for record in records])
+                chunks = list(map(parent.trunk, chunks)) if parent and parent.trunk else chunks
                 features = _encoded(self._encode, chunks)
                 logits = _logits(self._net, features)
                 now.append(_answers(logits, truths))
@@ -168,12 +172,16 @@ class Model:
         try:
             version = self._store.version(self._version.parent)
             recipe = registry.resolve(version.recipe)
-            net = Learner.open(self._store, version, recipe, self._module, self._net.device).net
+            learner = Learner.open(self._store, version, recipe, self._module, self._net.device)
         except PerdureError as error:
             progress.note(f"Version {self._version.parent} cannot be read, so no class is compared with it. {error}")
             return None
-        if version.files.backbone != self._version.files.backbone or type(net.head).read is not Head.read:
+        net, ours, theirs = learner.net, self._version.files, version.files
+        if theirs.backbone != ours.backbone or type(net.head).read is not Head.read:
             return _Parent(version.number, net, net.encoder())
+        if theirs.top != ours.top:
+            start = last_block(net, learner.method.moving(net))
+            return _Parent(version.number, net, net.encoder(), None if start is None else Trunk(net, start))
         net.backbone = self._net.backbone
         return _Parent(version.number, net, None)
 

@@ -78,4 +78,4 @@ def crowded_out(evidence: Evidence, gate: GateSpec) -> Iterator[Finding]:
 def _advice(evidence: Evidence) -> str:
     if evidence.frozen:
         return "Check whether the batch holds examples of those classes under other labels, and mend or remove them."
-    return "Add examples of the old classes to the batch, or use a recipe that cannot forget, such as auto."
+    return "Add examples of the old classes to the batch, or use a recipe that protects them, such as auto."

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, ClassVar, cast
 
 from torch import Tensor, nn
@@ -11,9 +12,9 @@ from perdure.auditing.runs import Inside
 from perdure.core.net import Head, Net
 from perdure.core.regrouping import Regrouping
 from perdure.core.stage import Fit, Stage
-from perdure.core.task import Examples, Task
+from perdure.core.task import Examples, Inputs, Task
 from perdure.settings.recipe import Recipe
-from perdure.settings.spec import Section
+from perdure.settings.spec import Section, TrainSpec
 
 
 class Method(nn.Module, ABC):
@@ -30,7 +31,9 @@ class Method(nn.Module, ABC):
     fits_domains = True
     """It can answer old tasks' inputs when later tasks teach the same classes."""
     frozen = False
-    """It never changes the backbone, so features stay valid and an example learned once stays learned."""
+    """It learns from features, so an example learned once stays learned. Unless it `moves`, they stay valid."""
+    carried: tuple[Tensor, Tensor] | None = None
+    """If it has just moved the backbone: the old classes' mean features before, and its estimate of them now."""
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__()
@@ -47,6 +50,19 @@ class Method(nn.Module, ABC):
     @abstractmethod
     def head(self, width: int) -> Head:
         """A head with no classes yet, for features of this width."""
+
+    def moving(self, net: Net) -> list[str] | None:
+        """The names of the backbone's tensors that it may ever change. None for all."""
+        blocks = self.recipe[TrainSpec].last_blocks if TrainSpec in self.recipe else None
+        return [] if self.frozen else net.backbone.last(blocks) if blocks else None
+
+    def moves(self, net: Net, index: int) -> bool:
+        """Whether the task of this index may change the features."""
+        return not self.frozen
+
+    def fed(self, net: Net, inputs: Inputs, scratch: Path, shared: Path | None = None) -> Inputs:
+        """The inputs as it wants them while it `moves`. Other runs on the same ones may find them below `shared`."""
+        return inputs
 
     def grow(self, net: Net, task: Task) -> None:
         """Make room for the task."""

@@ -56,6 +56,10 @@ class Backbone(nn.Module, ABC):
         """How many of these texts, which the intake has left whole, it would not read to the end."""
         return 0
 
+    def last(self, blocks: int) -> list[str] | None:
+        """The names of the tensors that act after all but its last blocks. None if it cannot be divided so."""
+        return None
+
     @abstractmethod
     def collate(self, items: Sequence[Any]) -> Tensor:
         """Stack inputs, as the intake leaves them, into the tensor that `forward` takes."""
@@ -163,14 +167,18 @@ class Net(nn.Module):
             for module, mode in modes.items():
                 module.training = mode
 
-    def encoder(self) -> Encoder:
-        """The backbone's fast path, valid until its weights next change. Using it alters no mode and no buffer."""
-        device, dtype = self.device, fast_dtype(self.device, self.precision)
+    def fast_backbone(self) -> Backbone:
+        """A twin for inference, valid until the weights next change. Using it alters no mode and no buffer."""
+        dtype = fast_dtype(self.device, self.precision)
         twins: dict[int, Any] = {id(weight): weight for weight in self.backbone.parameters()}
         if self.backbone.mixed_precision:
             twins |= {id(m): PackedLinear(m, dtype) for m in self.backbone.modules() if type(m) is nn.Linear}
-        twin = copy.deepcopy(self.backbone, twins).eval()
-        views = self.head.views()
+        return copy.deepcopy(self.backbone, twins).eval()
+
+    def encoder(self) -> Encoder:
+        """Features from the fast backbone."""
+        device, dtype = self.device, fast_dtype(self.device, self.precision)
+        twin, views = self.fast_backbone(), self.head.views()
 
         def encode(inputs: Tensor) -> Tensor:
             with torch.no_grad(), autocast(device, dtype):

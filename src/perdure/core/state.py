@@ -61,10 +61,14 @@ def assign(module: nn.Module, tensors: Mapping[str, Tensor]) -> None:
 
 
 def dump(module: nn.Module, **more: Tensor) -> bytes:
+    return dump_tensors(module.state_dict() | more)
+
+
+def dump_tensors(state: Mapping[str, Tensor]) -> bytes:
     """Equal states give equal bytes, which is how versions come to share a file."""
     tensors: dict[str, Tensor] = {}
     seen: set[int] = set()
-    for name, tensor in (module.state_dict() | more).items():
+    for name, tensor in state.items():
         tensor = tensor.cpu().contiguous()
         # safetensors refuses tensors that share memory, as tied weights do.
         storage = tensor.untyped_storage().data_ptr()

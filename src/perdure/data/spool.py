@@ -29,7 +29,7 @@ class Spool:
 
     def __init__(self, folder: Path, backbone: Backbone) -> None:
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 (closed by `close`)
-        self._ends = array("q", [0])
+        self.folder, self._ends = folder, array("q", [0])
         self._backbone = backbone
 
     def close(self) -> None:

@@ -45,9 +45,9 @@ class Gauge(nn.Module):
         self.register_buffer("updates", torch.empty(0, SKETCH))
         self.register_buffer("grams", torch.empty(0))
 
-    def start(self, method: Method, net: Net, examples: Examples | None) -> None:
+    def start(self, method: Method, net: Net, index: int, examples: Examples | None) -> None:
         """`examples` are the witnesses, where the gauge has not yet seen what the net makes of them."""
-        if method.frozen:
+        if not method.moves(net, index):
             return
         self.before.put(weights := _weights(net))
         origin = method.origin()
@@ -55,9 +55,9 @@ class Gauge(nn.Module):
         if examples:
             self.grams = _gram(net, examples)
 
-    def finish(self, method: Method, net: Net, examples: Examples, first: bool) -> Drift:
+    def finish(self, method: Method, net: Net, index: int, examples: Examples) -> Drift:
         """The first task's update comes from weights that know no class, so no later one is compared with it."""
-        if method.frozen:
+        if not method.moves(net, index):
             return STILL
         moved, sizes = defaultdict(list), defaultdict(list)
         for name, weight in (weights := _weights(net)).items():
@@ -76,7 +76,7 @@ class Gauge(nn.Module):
         )
         self.before.clear()
         self.grams = torch.cat([self.grams, now])[-MOST_EARLIER:]
-        if not first:
+        if index:
             self.updates = torch.cat([self.updates, update[None]])[-MOST_EARLIER:]
         return drift
 
@@ -84,7 +84,9 @@ class Gauge(nn.Module):
 def _weights(net: Net) -> dict[str, Tensor]:
     if isinstance(net.head, Adapted):
         return {f"backbone.{name}": weight for name, weight in net.head.weights(net.backbone).items()}
-    return {name: weight.detach() for name, weight in net.backbone.named_parameters(prefix="backbone")}
+    weights = dict(net.backbone.named_parameters(prefix="backbone"))
+    trained = any(weight.requires_grad for weight in weights.values())
+    return {name: weight.detach() for name, weight in weights.items() if weight.requires_grad or not trained}
 
 
 def _gram(net: Net, examples: Examples) -> Tensor:

@@ -11,12 +11,13 @@ from torch import Tensor, nn
 from perdure.core.method import Method
 from perdure.core.net import Net
 from perdure.core.regrouping import Regrouping
-from perdure.core.state import dump, restore
+from perdure.core.state import dump, dump_tensors, restore
 from perdure.core.streams import stream
 from perdure.engine import unknown
 from perdure.errors import PerdureError
 from perdure.methods import registry
 from perdure.nets import backbones
+from perdure.nets.vision import Vit
 from perdure.settings.recipe import Recipe
 from perdure.settings.spec import General, Kind, TrainSpec
 from perdure.store.records import Version
@@ -38,6 +39,11 @@ class Learner:
     backbone: dict[str, Any]
     """The description that rebuilds the backbone."""
 
+    def __post_init__(self) -> None:
+        if moving := self.method.moving(self.net):
+            for name, weight in self.net.backbone.named_parameters():
+                weight.requires_grad_(weight.requires_grad and name in moving)
+
     @staticmethod
     def create(recipe: Recipe, kind: Kind, size: int | None, module: nn.Module | None, device: torch.device) -> Learner:
         """`size` is the length of a vector. `module` is the user's own backbone."""
@@ -51,6 +57,11 @@ class Learner:
             description, backbone = backbones.create(choice, kind, size or general.image_size)
             method = registry.build(recipe)
             net = Net(backbone, method.head(backbone.width), precision=general.precision)
+        if isinstance(backbone, Vit):
+            backbone.focus.fill_(general.focus or 0)
+        elif general.focus or (TrainSpec in recipe and recipe[TrainSpec].last_blocks):
+            setting = "focus" if general.focus else "train.last_blocks"
+            raise PerdureError(f"The setting {setting} needs a plain ViT, which {general.backbone} is not.")
         return Learner(net.to(device).eval(), method.to(device), description)
 
     @staticmethod
@@ -58,7 +69,8 @@ class Learner:
         """The version's net, with a method that remembers nothing until `recall`. Serving needs no more."""
         general = recipe[General]
         with stream(general.seed, "open"):
-            backbone = backbones.rebuild(version.backbone, _tensors(store, version.files.backbone), module)
+            weights = _tensors(store, version.files.backbone) | top_of(store, version)
+            backbone = backbones.rebuild(version.backbone, weights, module)
             method = registry.build(recipe)
             net = Net(backbone, method.head(backbone.width), version.classes, general.precision)
         head = _tensors(store, version.files.head)
@@ -90,12 +102,18 @@ class Learner:
 
     def save(self, writer: Writer, parent: Version | None) -> dict[str, str]:
         """Stage the files of the backbone, the head and the method, and return their names."""
-        unchanged = parent.files.backbone if parent and self.method.frozen else None
-        return {
-            "backbone": unchanged or writer.put(dump(self.net.backbone)),
+        moving, weights = self.method.moving(self.net), self.net.backbone.state_dict()
+        unchanged = parent.files.backbone if parent and moving is not None else None
+        top = {"top": writer.put(dump_tensors({name: weights.pop(name) for name in moving}))} if moving else {}
+        return top | {
+            "backbone": unchanged or writer.put(dump_tensors(weights)),
             "head": writer.put(dump(self.net.head, **dict(self.net.named_buffers(recurse=False)))),
             "method": writer.put(dump(self.method), private=self.method.keeps_inputs),
         }
+
+
+def top_of(store: Store, version: Version) -> dict[str, Tensor]:
+    return _tensors(store, version.files.top) if version.files.top else {}
 
 
 def _is_ours(defined: object) -> bool:

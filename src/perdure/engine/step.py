@@ -14,7 +14,7 @@ from perdure.core.stage import Fit
 from perdure.core.streams import stream
 from perdure.core.task import Task
 from perdure.engine.fit import fit
-from perdure.engine.unknown import Sample, renew
+from perdure.engine.unknown import Sample, carry, renew
 from perdure.errors import DivergedError
 from perdure.ops.calibration import calibrate
 from perdure.settings.spec import General
@@ -44,6 +44,9 @@ def step(method: Method, net: Net, task: Task, train: Trainer = fit, resume_at: 
         else:
             with stream(seed, task.index, stage.name):
                 stage.action(net, task)
+    if method.carried:
+        carry(net, *method.carried)
+        method.carried = None
     held_out = task.held_out if net.backbone.batch_statistics else net.encoded(task.held_out)
     scores = _finite(net.scores(held_out))
     _calibrate(method, net, task, scores)

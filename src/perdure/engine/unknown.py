@@ -132,6 +132,13 @@ def pool(net: Net, parts: Sequence[tuple[Net, Tensor, int]]) -> None:
     net.familiar = pack(stored).to(net.device)
 
 
+def carry(net: Net, before: Tensor, after: Tensor) -> None:
+    """Follow the first classes' mean features to where a change of the backbone has taken them."""
+    if len(before) and "means" in (stored := _stored(net)):
+        stored["means"][: len(before)] += (polar(after, net.backbone.width) - polar(before, net.backbone.width)).cpu()
+        net.familiar = pack(stored).to(net.device)
+
+
 def regroup(net: Net, regrouping: Regrouping) -> None:
     """For a net that still has its old classes. The anchors go, since one may be a dropped class's mean."""
     if not len(net.familiar):

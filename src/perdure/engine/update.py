@@ -22,6 +22,7 @@ from perdure.engine.gauge import MOST_EARLIER, Gauge, witnesses
 from perdure.engine.learner import Learner, libraries
 from perdure.engine.step import step
 from perdure.errors import listing
+from perdure.nets.prefix import Prefixed
 from perdure.settings.spec import GateSpec, General, ProbeSpec, TrainSpec
 from perdure.store import ancestry
 from perdure.store.answers import dump_answers, read_baseline
@@ -56,6 +57,8 @@ class _HeldOut:
 
     examples: Examples
     marks: Marks
+    rows: dict[int, int]
+    """Where they are in the spool, by fingerprint. An old one is there only if the backbone moves."""
     old: np.ndarray
     kept: np.ndarray
     spent: np.ndarray
@@ -81,6 +84,10 @@ class _Update:
         self.batch = self._marks(listed)
         self.learned = ancestry.learned(writer, self.parent) if self.parent else Marks.joined([])
         self.probe = Probe.load(writer, self.parent.files) if self.parent else Probe()
+        self.index = sum(len(each.tasks) for each in self.lineage)
+        self.moves = self.method.moves(self.net, self.index)
+        self.inputs = self.method.fed(self.net, spool, writer.scratch) if self.moves else spool
+        self.tokens = self.inputs if isinstance(self.inputs, Prefixed) else None
 
     def run(self, holdout: Listed | None, *, tabular: bool, force: bool, dry_run: bool) -> Decision | None:
         division = self._divide()
@@ -92,15 +99,15 @@ class _Update:
         held = self._hold_out(division, holdout)
         baselines = list(self._baselines(held))
         train = self._examples(self.listed.rows[division.train], self.batch[division.train])
-        index, validation = (
-            sum(len(each.tasks) for each in self.lineage),
-            held.take(np.concatenate([held.kept, held.spent])),
-        )
-        task = Task(index, self.names, train, held.examples, known=len(self.known), validation=validation)
+        validation = held.take(np.concatenate([held.kept, held.spent]))
+        task = Task(self.index, self.names, train, held.examples, known=len(self.known), validation=validation)
         task = replace(task, given=torch.from_numpy(held.given))
         watched = witnesses(held.take(held.old) if len(held.old) >= FEWEST_WITNESSES else train)
         gauge = self._gauge(watched) if self.parent else None
         scores = step(self.method, self.net, task).numpy()
+        drift = gauge.finish(self.method, self.net, self.index, watched) if gauge else None
+        if self.method.frozen:
+            held = replace(held, examples=self.net.encoded(held.examples))
         self.method.absorb(self.net, held.take(held.probe), held.take(held.spent))
         if self.method.frozen:
             # The current version answered the user's holdout with its served head, so the candidate does too.
@@ -118,7 +125,7 @@ class _Update:
             tabular=tabular,
             frozen=self.method.frozen and TrainSpec not in self.recipe,
             temperature=float(self.net.temperature),
-            drift=gauge.finish(self.method, self.net, watched, first=False) if gauge else None,
+            drift=drift,
         )
         taught_now = np.unique(self.batch.classes[division.unlearned])
         decision = Decision(
@@ -149,7 +156,7 @@ class _Update:
         gauge, names = Gauge(), [version.files.update for version in self.lineage[:MOST_EARLIER]]
         if earlier := [load(self.writer.read(name))["sketch"] for name in reversed(names) if name]:
             gauge.updates = torch.stack(earlier)
-        gauge.start(self.method, self.net, watched)
+        gauge.start(self.method, self.net, self.index, watched)
         return gauge
 
     def _marks(self, listed: Listed) -> Marks:
@@ -157,7 +164,7 @@ class _Update:
         return Marks(listed.fingerprints, np.array([positions.get(name, UNKNOWN) for name in listed.names], np.int64))
 
     def _examples(self, rows: np.ndarray, marks: Marks) -> Examples:
-        return Examples.at(self.spool, torch.from_numpy(rows), torch.from_numpy(marks.classes))
+        return Examples.at(self.inputs, torch.from_numpy(rows), torch.from_numpy(marks.classes))
 
     def _divide(self) -> Division:
         settings = self.recipe[ProbeSpec]
@@ -183,17 +190,18 @@ class _Update:
         parts.append(self._usable(holdout or Listed(np.empty(0, np.int64), np.empty(0, np.uint64), [])))
         old = self.probe.marks[division.staying]
         rows, added = np.concatenate([rows for rows, _ in parts]), Marks.joined(marks for _, marks in parts)
-        marks = Marks.joined([old, added])
-        if self.method.frozen:
+        marks, spooled = Marks.joined([old, added]), added
+        if not self.moves:
             features = self.net.all_features(self._examples(rows, added))
             if self.probe.features is not None:
                 features = torch.cat([torch.from_numpy(self.probe.features[division.staying]), features])
             examples = Examples(features, torch.from_numpy(marks.classes), encoded=True)
         else:
-            old_rows = self.probe.spool(self.writer, self.spool)[division.staying]
-            examples = self._examples(np.concatenate([old_rows, rows]), marks)
+            rows = np.concatenate([self.probe.spool(self.writer, self.spool, self.tokens)[division.staying], rows])
+            examples, spooled = self._examples(rows, marks), marks
+        places = dict(zip(spooled.fingerprints.tolist(), rows.tolist(), strict=True))
         ends = np.cumsum([len(old), len(division.kept), len(division.spent)])
-        return _HeldOut(examples, marks, *np.split(np.arange(len(marks)), ends))
+        return _HeldOut(examples, marks, places, *np.split(np.arange(len(marks)), ends))
 
     def _usable(self, holdout: Listed) -> tuple[np.ndarray, Marks]:
         """The examples of the user's holdout that are a fair test, once each."""
@@ -230,8 +238,7 @@ class _Update:
             probe = replace(probe, features=held.examples.inputs[torch.from_numpy(held.probe)].numpy())
         inputs = {}
         if self.recipe[ProbeSpec].keep == "inputs":
-            keys, rows = self.batch.fingerprints[division.kept].tolist(), self.listed.rows[division.kept].tolist()
-            inputs = self.probe.renewed_files(writer, probe.marks, self.spool, dict(zip(keys, rows, strict=True)))
+            inputs = self.probe.renewed_files(writer, probe.marks, self.spool, held.rows, self.tokens)
         added = self.batch[division.unlearned]
         # A model that an experiment made has counts but no ledger, so the ledgers cannot be counted instead.
         examples = np.bincount(added.classes, minlength=len(self.classes))

@@ -1,6 +1,7 @@
 """An experiment's tasks as the engine takes them, and the measurements that are made between them."""
 
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -25,18 +26,30 @@ from perdure.scenarios.spec import OWN_DATA, BenchmarkSpec
 
 
 class Course:
-    def __init__(self, experiment: Experiment, learner: Learner, inputs: Inputs) -> None:
+    def __init__(self, experiment: Experiment, learner: Learner, inputs: Inputs, scratch: Path) -> None:
         self.curriculum, self.setup = experiment.curriculum, experiment.setup
-        self.net, self.frozen = learner.net, learner.method.frozen
+        self.net, self.method, self.frozen = learner.net, learner.method, learner.method.frozen
+        self._moves = self.method.moves(self.net, 0)
+        """In the current task. Features are kept only while they cannot go stale."""
         self.inputs = Permuted(inputs, self.setup.tasks, self.setup.order) if experiment.benchmark.permuted else inputs
         self._fed: Inputs = self.inputs
         if isinstance(learner.method, Experts):
             self._prepare(learner.method, experiment)
-        elif self.frozen and isinstance(self.net.backbone, Clip):
+        elif self._moves:
+            self._fed = self.method.fed(self.net, self.inputs, scratch, self._shared(experiment))
+        elif isinstance(self.net.backbone, Clip):
             # As a control beside the merging methods, it shares their cache.
             self._cache(experiment, len(self.net.backbone.blocks))
 
+    @property
+    def first_examples(self) -> Examples:
+        return self._examples(self.curriculum.train.where(self.curriculum.train.tasks == 0))
+
     def task(self, index: int) -> Task:
+        if self._moves != (moves := self.method.moves(self.net, index)):
+            self._moves = moves
+            for name in ("_scored", "_held_out"):
+                vars(self).pop(name, None)
         curriculum, train = self.curriculum, self.curriculum.train
         owners = torch.tensor(curriculum.class_tasks, device=self.net.device)
         outputs = max(len(self.net.classes), int((owners <= index).sum()))
@@ -104,10 +117,12 @@ class Course:
             self.net.backbone.chunk = adapted(self.net).chunk(self.net.backbone)
 
     def _cache(self, experiment: Experiment, start: int) -> None:
-        """What is made of a user's own images stays off the disk."""
-        shared = experiment.benchmark.dataset != OWN_DATA and not experiment.benchmark.permuted
-        folder = cache_folder().with_name("prefixes") / self.setup.data if shared else None
-        self._fed = Prefixed(self.inputs, self.net, start, folder)
+        self._fed = Prefixed(self.inputs, self.net, start, self._shared(experiment))
+
+    def _shared(self, experiment: Experiment) -> Path | None:
+        """What is made of a user's own images stays out of the cache."""
+        published = experiment.benchmark.dataset != OWN_DATA and not experiment.benchmark.permuted
+        return cache_folder().with_name("prefixes") / self.setup.data if published else None
 
     @cached_property
     def _scored(self) -> Examples:
@@ -119,7 +134,7 @@ class Course:
 
     def _reused(self, portion: Portion) -> Examples:
         examples = self._examples(portion)
-        return Examples(self.net.all_features(examples), examples.labels, encoded=True) if self.frozen else examples
+        return examples if self._moves else self.net.encoded(examples)
 
     def _examples(self, portion: Portion) -> Examples:
         return Examples.at(self._fed, torch.from_numpy(portion.rows), torch.from_numpy(portion.labels))

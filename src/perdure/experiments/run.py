@@ -58,7 +58,7 @@ def conduct(
         if not (out / MODEL).exists():
             with experiment.pool.opened(learner.net.backbone, device, out) as inputs:
                 torchrun.note_dropout(learner, inputs)
-                _Run(experiment, learner, Course(experiment, learner, inputs), folder, shared).finish(every_epoch)
+                _Run(experiment, learner, Course(experiment, learner, inputs, out), folder, shared).finish(every_epoch)
 
 
 class _Run:
@@ -79,7 +79,7 @@ class _Run:
         self.state = nn.ModuleDict({"net": changing, "method": self.method, "gauge": self.gauge})
         self.start, self.optimiser = Position(), Optimiser()
         self.epochs: list[Epoch] = []
-        if not self.method.frozen:
+        if self.method.moves(self.net, 0):
             import_module("torch._dynamo")  # the first optimiser imports it, which is no part of a method's time
         self.meter, self.next_save = Meter(self.net.device), time.monotonic() + SECONDS_BETWEEN_CHECKPOINTS
 
@@ -107,7 +107,7 @@ class _Run:
 
     def _learn(self, task: Task) -> np.ndarray:
         if self.start.stage is None:
-            self.gauge.start(self.method, self.net, None)
+            self.gauge.start(self.method, self.net, task.index, None)
         self.meter, self.epochs = (
             Meter(self.net.device, self.start.seconds, self.start.peak_bytes),
             [*self.start.epochs],
@@ -120,7 +120,7 @@ class _Run:
         cost = Cost(seconds=self.meter.seconds, peak_bytes=self.meter.peak_bytes or None, stored_bytes=stored)
         logits = self.course.logits()
         self.method.inside.doubt = self.course.doubt(task.index)
-        drift = self.gauge.finish(self.method, self.net, witnesses(self.course.task(0).train), first=not task.index)
+        drift = self.gauge.finish(self.method, self.net, task.index, witnesses(self.course.first_examples))
         record = TaskRecord(cost=cost, epochs=tuple(self.epochs), inside=self.method.inside, drift=drift)
         self.folder.write_task(task.index, logits, record)
         self._tell(task.index, logits, cost)

@@ -7,10 +7,11 @@ from importlib.metadata import entry_points
 from perdure.core.method import Method, Wrapper
 from perdure.errors import PerdureError, listing, suggestion
 from perdure.methods import bayesian, merging
+from perdure.methods.adaptive.auto import Auto
+from perdure.methods.adaptive.ranpac import Ranpac
 from perdure.methods.ewc import Ewc
 from perdure.methods.finetune import Finetune
 from perdure.methods.frozen.adopt import Adopt
-from perdure.methods.frozen.auto import Auto
 from perdure.methods.frozen.class_means import ClassMeans
 from perdure.methods.frozen.fecam import Fecam
 from perdure.methods.frozen.lda import Lda
@@ -46,6 +47,7 @@ METHODS: dict[str, type[Method]] = {
     "lda": Lda,
     "fecam": Fecam,
     "ridge": Ridge,
+    "ranpac": Ranpac,
     "adopt": Adopt,
     "finetune": Finetune,
     "joint": Joint,

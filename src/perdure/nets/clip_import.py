@@ -65,6 +65,7 @@ def _converted(name: str, size: int | None, changed: int) -> tuple[ClipSpec, Wei
     spec, weights = _spec(model), _weights(model.state_dict())
     with torch.device("meta"):
         ours = Clip(spec)
+    weights["focus"] = torch.zeros(())
     restore(ours, weights)
     noise, side = torch.Generator().manual_seed(0), spec.pixels.size
     image = torch.randint(256, (1, 3, side, side), generator=noise, dtype=torch.uint8)

@@ -103,6 +103,7 @@ def _convert_vit(model: Any, pixels: Pixels) -> tuple[VitSpec, Weights] | None:
         norm_in="norm_pre.weight" in theirs,
     )
     ours = {
+        "focus": torch.zeros(()),
         "prefix": prefix,
         "positions": positions,
         "embed.weight": kernel.permute(0, 2, 3, 1).flatten(1),

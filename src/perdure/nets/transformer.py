@@ -45,29 +45,33 @@ class Block(nn.Module):
         self.scale1 = nn.Parameter(torch.ones(spec.width)) if spec.layer_scale else None
         self.scale2 = nn.Parameter(torch.ones(spec.width)) if spec.layer_scale else None
 
-    def forward(self, x: Tensor, runs: Runs, first_only: bool = False) -> Tensor:
-        """(tokens, width) to the same, or to (sequences, width) when only each first token is wanted."""
+    def forward(self, x: Tensor, runs: Runs, first_only: Tensor | None = None) -> Tensor:
+        """(tokens, width) to the same.
+
+        To get only each first token, as (sequences, width), give the (length,) numbers to add to its attention scores.
+        """
         mixed = self._attend(self.qkv(self.norm1(x) if self.spec.norm_first else x), runs, first_only)
-        if first_only:
+        if first_only is not None:
             x = torch.cat([run[:, 0] for run in sequences(x, runs)])
         return self.feed_forward(_add(x, self.proj(mixed), self.scale1))
 
-    def folded_attention(self, tokens: Tensor) -> Tensor:
-        """(sequences, length, width) to each first token after the attention, in a block whose norms come first.
+    def folded_attention(self, first: Tensor, standard: Tensor, added: Tensor) -> Tensor:
+        """Each (sequences, width) first token after the attention, in a block whose norms come first.
+
+        `standard` has all the (sequences, length, width) tokens, standardised. `added` goes on their scores.
 
         With one query, the key weights can be applied to it and the value weights after the mixing, instead of both to
         every token. The norm's scale and shift go the same way. In ViT-B/16 that is a thirtieth of the products.
         """
         heads, scale, shift = self.spec.heads, self.norm1.weight, self.norm1.bias
         (queries, keys, values), biases = self.qkv.weight.chunk(3), self.qkv.bias.chunk(3)
-        standard = F.layer_norm(tokens, scale.shape, eps=self.spec.eps)
         query = F.linear(standard[:, 0] * scale + shift, queries, biases[0]).unflatten(1, (heads, -1))
         # The key's bias and the shift add the same to every token's score, so the softmax removes them.
         sought = (query.transpose(0, 1) @ keys.unflatten(0, (heads, -1))).transpose(0, 1)
-        shares = (sought * (scale * query.shape[-1] ** -0.5) @ standard.mT).softmax(-1)
+        shares = (sought * (scale * query.shape[-1] ** -0.5) @ standard.mT + added.unsqueeze(-2)).softmax(-1)
         found = (shares @ standard * scale + shift).transpose(0, 1)
         mixed = (found @ values.unflatten(0, (heads, -1)).mT).transpose(0, 1).flatten(1)
-        return _add(tokens[:, 0], self.proj(mixed + biases[2]), self.scale1)
+        return _add(first, self.proj(mixed + biases[2]), self.scale1)
 
     def feed_forward(self, x: Tensor) -> Tensor:
         """The block's second half."""
@@ -82,14 +86,16 @@ class Block(nn.Module):
         hidden = self.fc1(x)
         return self.fc2(hidden * (QUICK_GELU * hidden).sigmoid())
 
-    def _attend(self, qkv: Tensor, runs: Runs, first_only: bool) -> Tensor:
+    def _attend(self, qkv: Tensor, runs: Runs, first_only: Tensor | None) -> Tensor:
         mixed = []
         for run in sequences(qkv, runs):
             query, key, value = run.unflatten(2, (3, self.spec.heads, -1)).permute(2, 0, 3, 1, 4)
             if self.spec.causal:
                 output = F.scaled_dot_product_attention(query, key, value, is_causal=True)
+            elif first_only is None:
+                output = attention(query, key, value)
             else:
-                output = attention(query[:, :, :1] if first_only else query, key, value)
+                output = (query[:, :, :1] @ key.mT * query.shape[-1] ** -0.5 + first_only).softmax(-1) @ value
             mixed.append(output.transpose(1, 2).reshape(-1, self.spec.width))
         return mixed[0] if len(mixed) == 1 else torch.cat(mixed)
 

@@ -1,8 +1,10 @@
 """Image backbones: the built-in ViT, and any other network of timm or transformers."""
 
 import inspect
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Literal, cast
 
 import numpy as np
@@ -18,6 +20,8 @@ from perdure.nets.transformer import MOST_BLOCKS, Block, BlockSpec
 from perdure.settings.spec import Intake, Spec
 
 LARGEST_SIZE = 1024
+SPREAD = 0.2
+"""The deviation of the bell that a focus of 1 lays over the patches, as a share of the image's side."""
 
 
 class Pixels(Spec):
@@ -80,6 +84,10 @@ class Vit(ImageBackbone):
     """A plain vision transformer whose feature is its class token."""
 
     chunk = 4  # the activations of four images still fit a CPU's cache
+    focus: Tensor
+    """How much the last block and the patches' mean favour the centre of the image. At 0 they do not."""
+    seen = 1.0
+    """The share of the patches that the last block reads."""
 
     def __init__(self, spec: VitSpec) -> None:
         width = spec.block.width
@@ -91,6 +99,7 @@ class Vit(ImageBackbone):
         self.norm_in = nn.LayerNorm(width, spec.block.eps) if spec.norm_in else nn.Identity()
         self.blocks = nn.ModuleList(Block(spec.block) for _ in range(spec.depth))
         self.norm = nn.LayerNorm(width, spec.block.eps)
+        self.register_buffer("focus", torch.zeros(()))
 
     def tokens(self, images: Tensor, start: int) -> Tensor:
         """The (batch, tokens, width) states that enter the block `start`.
@@ -110,24 +119,54 @@ class Vit(ImageBackbone):
 
     def attended(self, x: Tensor) -> Tensor:
         """From the tokens that enter the last block to those at the depth."""
-        found = [cast(Block, self.blocks[-1]).folded_attention(x)]
-        if self.patch_mean:
-            found.append(F.layer_norm(x[:, len(self.prefix) :], x.shape[2:], eps=self.norm.eps).mean(1))
-        return torch.stack(found, 1)
+        prior, prefix = self.prior(), len(self.prefix)
+        if self.seen < 1:
+            places = torch.rand(len(x), len(prior), device=x.device).topk(math.ceil(self.seen * len(prior))).indices
+            patches = x[torch.arange(len(x), device=x.device)[:, None], prefix + places]
+            x, prior = torch.cat([x[:, :prefix], patches], 1), prior[places] + math.log(len(prior) / places.shape[1])
+        x = x.to(self.focus.dtype)
+        return self._attended(x[:, 0], self.standardised(x), prior)
+
+    def attended_clusters(self, prefixes: Tensor, centres: Tensor, masses: Tensor) -> Tensor:
+        """The same for (batch, clusters, width) standardised patches, with (batch, clusters, places) masses."""
+        standard = torch.cat([self.standardised(prefixes), centres], 1)
+        return self._attended(prefixes[:, 0], standard, (masses @ self.prior().exp()).clamp(min=1e-30).log())
+
+    def standardised(self, tokens: Tensor) -> Tensor:
+        return F.layer_norm(tokens, tokens.shape[-1:], eps=self.norm.eps)
+
+    def prior(self) -> Tensor:
+        """The logarithm of each patch's weight under the focus. The weights' mean is 1."""
+        side = self.pixels.size // self.patch
+        squares = (((torch.arange(side, device=self.focus.device) + 0.5) / side - 0.5) / SPREAD).square()
+        logs = -self.focus * (squares[:, None] + squares).flatten() / 2
+        return logs - logs.exp().mean().log()
+
+    @contextmanager
+    def thinned(self, seen: float) -> Iterator[None]:
+        """Inside, the last block reads a random share of each image's patches."""
+        self.seen = seen
+        try:
+            yield
+        finally:
+            del self.seen
 
     def forward(self, inputs: Tensor, start: int | None = None) -> Tensor:
-        """Images, or their `tokens` at `start`, which is the depth unless it is given."""
-        if start is None and is_tokens(inputs):
-            start = len(self.blocks)
+        """Images, or their `tokens` at `start`. Unless it is given, that is the last block or the depth."""
         *early, last = cast(list[Block], self.blocks)
+        if start is None and is_tokens(inputs):
+            start = len(self.blocks) if inputs.shape[1:] == self.token_shape(len(self.blocks)) else len(early)
         if start == len(self.blocks):
             return self._finish(inputs)
         x = self.tokens(inputs, len(early)) if start is None else self._through(inputs, start, len(early))
         # Folding never calls the layer qkv, so it would leave nothing for a hook there to see.
-        if start is not None and not last.qkv._forward_pre_hooks:
+        if not (last.qkv._forward_pre_hooks or last.qkv._forward_hooks):
             return self._finish(self.attended(x))
-        token = self.norm(last(x.flatten(0, 1), [x.shape[:2]], first_only=True))
-        return torch.cat([token, self.norm(x)[:, len(self.prefix) :].mean(1)], dim=1) if self.patch_mean else token
+        token = self.norm(last(x.flatten(0, 1), [x.shape[:2]], F.pad(self.prior(), (len(self.prefix), 0))))
+        return torch.cat([token, self._pooled(self.norm(x), self.prior())], dim=1) if self.patch_mean else token
+
+    def last(self, blocks: int) -> list[str]:
+        return ["focus", *self.weights_from(max(0, len(self.blocks) - blocks))]
 
     def weights_from(self, start: int) -> list[str]:
         """The names of the weights that act on the tokens at `start`."""
@@ -135,6 +174,14 @@ class Vit(ImageBackbone):
         second_half = (f"blocks.{depth - 1}.{layer}" for layer in ("fc", "norm2", "scale2"))
         later = ("norm.", "project.", *second_half, *(f"blocks.{place}." for place in range(start, depth)))
         return [name for name, _ in self.named_parameters() if name.startswith(later)]
+
+    def _attended(self, first: Tensor, standard: Tensor, prior: Tensor) -> Tensor:
+        found = [cast(Block, self.blocks[-1]).folded_attention(first, standard, F.pad(prior, (len(self.prefix), 0)))]
+        return torch.stack([*found, self._pooled(standard, prior)] if self.patch_mean else found, 1)
+
+    def _pooled(self, tokens: Tensor, prior: Tensor) -> Tensor:
+        with torch.autocast(tokens.device.type, enabled=False):
+            return (prior.softmax(-1).unsqueeze(-2) @ tokens[:, len(self.prefix) :]).squeeze(1)
 
     def _finish(self, attended: Tensor) -> Tensor:
         token = self.norm(cast(Block, self.blocks[-1]).feed_forward(attended[:, 0]))

@@ -14,10 +14,19 @@ def k_centres(points: Tensor, count: int) -> Tensor:
     return torch.tensor(picks, dtype=torch.long)
 
 
+def k_means(points: Tensor, centres: Tensor, rounds: int, weights: Tensor | None = None) -> Tensor:
+    """Each point's group, from these first centres. A centre that is left with no point goes."""
+    weights = torch.ones_like(points[:, :1]) if weights is None else weights[:, None]
+    for _ in range(rounds):
+        groups, owners = torch.cdist(points, centres).argmin(1).unique(return_inverse=True)
+        sums, totals = (
+            x.new_zeros(len(groups), x.shape[1]).index_add_(0, owners, x) for x in (weights * points, weights)
+        )
+        centres = sums / totals
+    return owners
+
+
 def clusters(points: Tensor, count: int, rounds: int = 10) -> list[Tensor]:
     """The points in up to `count` groups, by k-means from a random start."""
-    centres = points[torch.randperm(len(points))[:count]]
-    for _ in range(rounds):
-        _, owners, sizes = torch.cdist(points, centres).argmin(1).unique(return_inverse=True, return_counts=True)
-        centres = torch.zeros_like(centres[: len(sizes)]).index_add_(0, owners, points) / sizes[:, None]
-    return [points[owners == group] for group in range(len(centres))]
+    owners = k_means(points, points[torch.randperm(len(points))[:count]], rounds)
+    return [points[owners == group] for group in owners.unique()]

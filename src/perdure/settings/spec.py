@@ -45,6 +45,13 @@ class General(Section):
     image_size: int | None = Field(
         default=None, ge=2, le=1024, description="Side in pixels; unset, the backbone's own.", json_schema_extra=FIXED
     )
+    focus: float | None = Field(
+        default=None,
+        ge=0,
+        le=4,
+        description="How much a ViT's last block favours the centre of an image; unset, auto chooses 0 or 1, others 0.",
+        json_schema_extra=FIXED,
+    )
     precision: Precision = Field(default="auto", description="With auto, bfloat16 where the hardware has it.")
     seed: int = Field(default=0, ge=0, description="Every random choice follows from it.")
 
@@ -123,6 +130,9 @@ class TrainSpec(Section):
     )
     first_epochs: int | None = Field(default=None, ge=1, description="The first task's epochs; unset, the same.")
     first_lr: float | None = Field(default=None, gt=0, description="The first task's lr; unset, the same.")
+    last_blocks: int | None = Field(
+        default=None, ge=1, description="Train only so many blocks of a ViT; unset, all of it.", json_schema_extra=FIXED
+    )
     norm_lr: float | None = Field(default=None, gt=0, description="The normalisation layers' rate; unset, lr.")
     momentum: float = Field(default=0.9, ge=0, lt=1, description="SGD's momentum.")
     weight_decay: float = Field(default=0.0, ge=0, description="Weight decay.")

@@ -26,6 +26,8 @@ class Files(Spec):
     """The probe's fingerprints and labels, and its features if the backbone is frozen."""
     probe_inputs: dict[int, FileName]
     """The probe's inputs, by the position of their class."""
+    top: FileName | None = None
+    """Where only the backbone's last blocks are trained, they are here, so that versions share the rest."""
     update: FileName | None = None
     """A sketch of how this version's training moved the backbone, which later updates are compared with."""
 

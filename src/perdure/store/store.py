@@ -76,7 +76,7 @@ class Store:
             files = self.version(number).files
             names |= {files.ledger, files.answers, files.update}
             if number not in self.index.pruned:
-                names |= {files.backbone, files.head, files.method, files.probe, *files.probe_inputs.values()}
+                names |= {files.backbone, files.top, files.head, files.method, files.probe, *files.probe_inputs.values()}
         return {name for name in names if name}
 
     def unneeded(self) -> list[Path]:
@@ -96,7 +96,7 @@ class Store:
     def check(self, version: Version) -> None:
         """Raise unless all that serves and goes on from a version is intact, its probe aside."""
         files = version.files
-        for name in (files.backbone, files.head, files.method, files.ledger, files.answers):
+        for name in filter(None, (files.backbone, files.top, files.head, files.method, files.ledger, files.answers)):
             self.read(name)
 
     def steadily[Result](self, read: Callable[[Store], Result]) -> Result:

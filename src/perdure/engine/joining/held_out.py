@@ -17,6 +17,7 @@ from perdure.data.spool import Spool
 from perdure.engine import unknown
 from perdure.engine.joining.members import Member, all_classes
 from perdure.engine.learner import Learner, libraries
+from perdure.nets.prefix import Prefixed
 from perdure.ops.calibration import calibrate
 from perdure.settings.spec import GateSpec, ProbeSpec
 from perdure.store.answers import dump_answers, read_baseline
@@ -53,13 +54,17 @@ class HeldOut:
         chosen = chosen[~np.isin(marks.fingerprints[chosen], np.concatenate([marks.fingerprints[:0], *trained]))]
         chosen = chosen[marks.classes[chosen] != UNKNOWN]
         self.marks, labels = marks[chosen], torch.from_numpy(marks.classes[chosen])
-        self.rows = np.empty(0, np.int64)
+        self.rows, net = np.empty(0, np.int64), learner.net
+        inputs = learner.method.fed(net, spool, spool.folder) if learner.method.moves(net, 1) else spool
+        self.tokens = inputs if isinstance(inputs, Prefixed) else None
         if pairs and settings.keep == "inputs":
-            self.rows = np.concatenate([probe.spool(each.store, spool) for each, probe in pairs])[chosen]
-        if features := [probe.features for probe in probes if probe.features is not None]:
+            self.rows = np.concatenate([probe.spool(each.store, spool, self.tokens) for each, probe in pairs])[chosen]
+        features = [probe.features for probe in probes if probe.features is not None]
+        if features and len({each.version.files.top for each in members}) == 1:
             self.examples = Examples(torch.from_numpy(np.concatenate(features)[chosen]), labels, encoded=True)
         else:
-            self.examples = Examples.at(spool, torch.from_numpy(self.rows), labels)
+            self.examples = Examples.at(inputs, torch.from_numpy(self.rows), labels)
+            self.examples = net.encoded(self.examples) if features else self.examples
         # By fingerprint, so that a class that has two sources keeps some of each.
         order = np.lexsort((self.marks.fingerprints, self.marks.classes))
         rank = np.arange(len(order)) - np.searchsorted(self.marks.classes[order], self.marks.classes[order])
@@ -126,7 +131,7 @@ class HeldOut:
             ledger=writer.put(ledger.dump()),
             answers=writer.put(answers),
             probe=probe.save(writer),
-            probe_inputs=Probe().renewed_files(writer, marks, self.spool, rows) if rows else {},
+            probe_inputs=Probe().renewed_files(writer, marks, self.spool, rows, self.tokens) if rows else {},
         )
 
     def _origin(self, member: Member, right: np.ndarray) -> Origin:

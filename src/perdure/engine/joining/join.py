@@ -12,11 +12,14 @@ from torch import nn
 
 from perdure import progress
 from perdure.auditing.merged import Merged
+from perdure.core.state import assign
 from perdure.data.spool import Spool
+from perdure.engine import unknown
 from perdure.engine.joining import weights
 from perdure.engine.joining.held_out import HeldOut, Past
 from perdure.engine.joining.members import Member, all_classes, check_alike
 from perdure.errors import PerdureError
+from perdure.methods.adaptive.auto import Auto
 from perdure.methods.frozen.closed_form import ClosedForm
 from perdure.settings.limits import check_class_count
 from perdure.settings.spec import General
@@ -51,9 +54,12 @@ def join(
         if isinstance(result.method, ClosedForm):
             if rule or scale:
                 raise PerdureError("These models' statistics add up exactly, so they take no --rule and no --scale.")
+            assign(result.net.backbone, top := weights.common_top(members))
             held, parts = HeldOut(members, result, spool), list[Any]()
             for member, sign in signed:
                 learner = opened(member)
+                if top and isinstance(learner.method, Auto):
+                    unknown.carry(learner.net, *learner.method.move(learner.net, top))
                 learner.net.backbone = result.net.backbone
                 parts.append((learner.method, learner.net, places(member), sign))
             result.method.join(result.net, parts, held.examples)

@@ -12,6 +12,7 @@ from perdure.data.labels import check_case
 from perdure.engine.learner import Learner
 from perdure.errors import PerdureError
 from perdure.methods import registry
+from perdure.methods.adaptive.auto import Auto
 from perdure.methods.merging.experts import Experts
 from perdure.settings.recipe import flattened
 from perdure.store import ancestry
@@ -148,6 +149,8 @@ def _differences(ours: Version, theirs: Version) -> list[str]:
     found, method = [each for key in fixed for each in setting(key)], registry.find(ours.recipe["method"])
     if (method.frozen or issubclass(method, Experts)) and not same_weights:
         found += ["the backbone's weights", *setting("seed")]
+    elif method.frozen and ours.files.top != theirs.files.top and not (method is Auto and Auto.carries(recipe)):
+        found += ["their last blocks, which each trained on its first batch and has no way to move its classes from"]
     if "ridge.features" in recipe.fields:
         found += against("the seed of the random features", ours.recipe["seed"], theirs.recipe["seed"])
     return found

@@ -10,7 +10,8 @@ from torch.nn import functional as F
 from perdure import progress
 from perdure.core.state import assign, floats
 from perdure.core.streams import stream
-from perdure.engine.learner import Learner
+from perdure.engine.joining.members import Member
+from perdure.engine.learner import Learner, top_of
 from perdure.errors import PerdureError
 from perdure.methods import registry
 from perdure.methods.merging.baselines import MergeSpec
@@ -119,3 +120,13 @@ def _pretrained(learner: Learner) -> Weights:
     intake = learner.net.backbone.intake
     size = intake.size if intake.kind == "vector" else None
     return _weights(Learner.create(learner.method.recipe, intake.kind, size, None, learner.net.device))
+
+
+def common_top(members: Sequence[Member]) -> dict[str, torch.Tensor]:
+    """Where the models' last blocks differ: their mean, weighted by the examples, with the largest model's focus."""
+    if len({each.version.files.top for each in members}) == 1:
+        return {}
+    tops, sizes = [top_of(x.store, x.version) for x in members], [sum(x.version.examples) for x in members]
+    shares = torch.tensor(sizes) / sum(sizes)
+    mean = {name: torch.stack([top[name] for top in tops], -1) @ shares for name in tops[0]}
+    return mean | {"focus": tops[sizes.index(max(sizes))]["focus"]}

@@ -114,7 +114,7 @@ class ClosedForm(Method):
         return [Do("gather", "learn", self.gather), Do("solve", "refine", self.solve)]
 
     def gather(self, net: Net, task: Task) -> None:
-        self._moments = {name: each.recall(_option(net, name), net) for name, each in self._estimators.items()}
+        self._moments = {name: each.recall(option(net, name), net) for name, each in self._estimators.items()}
         self._learn(net, task.train)
 
     def solve(self, net: Net, task: Task) -> None:
@@ -149,7 +149,7 @@ class ClosedForm(Method):
     def join(self, net: Net, parts: Sequence[tuple[ClosedForm, Net, Tensor, int]], held_out: Examples) -> None:
         """Solve for the net from other models' moments. Each comes with its classes' places and a sign, as `pooled`."""
         for name, estimator in self._estimators.items():
-            each = [(x._estimators[name].recall(_option(own, name), own), at, sign) for x, own, at, sign in parts]
+            each = [(x._estimators[name].recall(option(own, name), own), at, sign) for x, own, at, sign in parts]
             self._moments[name] = pooled(each, len(net.classes), estimator.kind)
             estimator.remember(self._moments[name])
         self.solve(net, Task(0, (), held_out.take(torch.arange(0)), held_out))
@@ -157,7 +157,7 @@ class ClosedForm(Method):
     def regroup(self, net: Net, regrouping: Regrouping) -> None:
         """The moments are exact, and the head is a stand-in until `join` solves it again."""
         for name, each in self._estimators.items():
-            each.remember(regrouped(each.recall(_option(net, name), net), regrouping.places, each.kind))
+            each.remember(regrouped(each.recall(option(net, name), net), regrouping.places, each.kind))
         super().regroup(net, regrouping)
 
     def _learn(self, net: Net, examples: Examples) -> None:
@@ -168,29 +168,29 @@ class ClosedForm(Method):
     def _add(self, net: Net, examples: Examples) -> None:
         for features, labels in net.encode(examples):
             for name, gathered in self._moments.items():
-                moments.add_(gathered, self._estimators[name].view(_option(net, name), features), labels)
+                moments.add_(gathered, self._estimators[name].view(option(net, name), features), labels)
 
     def _solve_as_chosen(self, net: Net) -> None:
         for name in _heads(net).active:
-            _assign(_option(net, name), self._solution(net, name, self._estimators[name].in_use))
+            _assign(option(net, name), self.solution(net, name, self._estimators[name].in_use, self._moments[name]))
 
-    def _solution(self, net: Net, name: str, shrinkage: float) -> dict[str, Tensor]:
+    def solution(self, net: Net, name: str, shrinkage: float, gathered: Moments) -> dict[str, Tensor]:
         try:
-            return self._estimators[name].solve(_option(net, name), self._moments[name], shrinkage)
+            return self._estimators[name].solve(option(net, name), gathered, shrinkage)
         except FloatingPointError as error:
             raise PerdureError(f"The {name} head cannot be solved: {error}. Scale the inputs down.") from error
 
     @torch.no_grad()
     def _tune(self, net: Net, name: str, features: Tensor, labels: Tensor) -> _Tuned:
         """Leave the named head at the shrinkage with the least log loss."""
-        estimator, head = self._estimators[name], _option(net, name)
+        estimator, head = self._estimators[name], option(net, name)
         start = estimator.usual if estimator.shrinkage is None else estimator.shrinkage
         best: _Tuned | None = None
 
         def loss(power: int) -> float:
             nonlocal best
             shrinkage = start * STEP**power
-            _assign(head, solution := self._solution(net, name, shrinkage))
+            _assign(head, solution := self.solution(net, name, shrinkage, self._moments[name]))
             scores = torch.cat([head(block).cpu() for block in features.split(BLOCK)])
             fit = calibrate(scores, labels)
             if best is None or fit.loss < best.fit.loss:
@@ -227,7 +227,7 @@ def _heads(net: Net) -> Blend:
     return net.head
 
 
-def _option(net: Net, name: str) -> Any:
+def option(net: Net, name: str) -> Any:
     return _heads(net).options[name]
 
 

@@ -1,0 +1,1 @@
+"""Closed-form heads on a backbone that is partly trained."""

@@ -1,0 +1,201 @@
+"""The default recipe."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, cast
+
+import torch
+from pydantic import Field
+from torch import Tensor
+from torch.nn import functional as F
+
+from perdure.core.net import ENOUGH_EXAMPLES, Net
+from perdure.core.regrouping import Regrouping
+from perdure.core.stage import Do, Stage
+from perdure.core.state import assign
+from perdure.core.task import Examples, Task
+from perdure.methods.adaptive.adapting import Adapting, AdaptSpec
+from perdure.methods.frozen.class_means import MeansEstimator
+from perdure.methods.frozen.closed_form import ClosedForm, option
+from perdure.methods.frozen.lda import LdaEstimator, LdaSpec
+from perdure.methods.frozen.ridge import RidgeEstimator, RidgeSpec
+from perdure.nets.vision import Vit
+from perdure.ops import moments
+from perdure.ops.calibration import calibrate
+from perdure.ops.merging import between
+from perdure.parts.summaries import Summaries
+from perdure.settings.recipe import Recipe
+from perdure.settings.spec import FIXED, General, ProbeSpec, Section
+
+LARGEST_SHARE = 0.5
+"""Of a later batch's training, however large the batch. Means cannot be carried much further."""
+FALLBACK = 1 / 3
+"""What is left of the share for a second try."""
+ERRORS, TRIFLE = 2.0, 0.01
+"""One log loss is clearly above another if it is by this trifle, and so many standard errors."""
+
+
+class AutoSpec(Section):
+    section = "auto"
+    adapts: bool = Field(default=True, description="With false, the backbone stays frozen.", json_schema_extra=FIXED)
+
+
+class _Trial(NamedTuple):
+    """How the lda head does with the backbone as it stands."""
+
+    means: Tensor
+    """(classes, width), with the batch."""
+    losses: Tensor
+    """Of each held-out example."""
+
+
+class Auto(Adapting):
+    """Adapt the last block of a ViT as far as held-out examples allow, and serve the best closed-form head.
+
+    An update chooses whether the last block favours the centre of an image, and trains that block towards the class
+    means. It keeps a share of the change: the batch's share of all the examples so far. The old classes' statistics
+    follow by way of a summary of each class's patches, so no old example is trained on. A change that clearly raises
+    the held-out log loss is undone. Any other backbone, and so any backbone for texts, stays frozen.
+
+    It keeps the statistics of ridge, lda and class-means, and serves the one, or the blend of the best two, with the
+    least log loss on held-out examples. fecam is left out, because it stores a matrix for every class.
+    """
+
+    sections = (AutoSpec, AdaptSpec, RidgeSpec, LdaSpec)
+    kinds = (RidgeEstimator, LdaEstimator, MeansEstimator)
+
+    def __init__(self, recipe: Recipe) -> None:
+        super().__init__(recipe)
+        self.summaries = Summaries()
+        self._lda = self._estimators[LdaEstimator.name]
+
+    @staticmethod
+    def carries(recipe: Recipe) -> bool:
+        """Whether the backbone may move once there are old classes. Only a probe's inputs can show what that does."""
+        return recipe[ProbeSpec].keep == "inputs"
+
+    def moving(self, net: Net) -> list[str] | None:
+        return (self.recipe[AutoSpec].adapts and net.backbone.last(1)) or []
+
+    def moves(self, net: Net, index: int) -> bool:
+        return bool(self.moving(net)) and (not index or self.carries(self.recipe))
+
+    def plan(self, net: Net, task: Task) -> list[Stage]:
+        solving = super().plan(net, task)
+        if not self.moves(net, task.index):
+            return solving
+        if self.carries(self.recipe):
+            solving.append(Do("summarise", "consolidate", self._summarise))
+        if len(net.classes) < 2 or (task.known and not (task.held_out.labels < task.known).any()):
+            return [Do("stay", "prepare", self._stay), *solving]
+        return [Do("focus", "prepare", self._focus), self.adaptation(net), Do("merge", "learn", self._merge), *solving]
+
+    def grow(self, net: Net, task: Task) -> None:
+        super().grow(net, task)
+        self.choices = []
+        if self.moving(net) and not task.index and self.recipe[General].focus is None:
+            _vit(net).focus.fill_(1)
+
+    def solve(self, net: Net, task: Task) -> None:
+        adapted = self.choices
+        super().solve(net, task)
+        self.choices += adapted
+
+    def move(self, net: Net, weights: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+        """Give the backbone these weights, and carry the statistics along. Returns the means before and after."""
+        before, means = self.summaries.features(_vit(net)), self._lda.means
+        assign(net.backbone, weights)
+        self._carry(net, self.summaries.features(_vit(net)) - before)
+        return means, self._lda.means
+
+    def join(self, net: Net, parts: Sequence[tuple[ClosedForm, Net, Tensor, int]], held_out: Examples) -> None:
+        self.choices = []
+        if len(self.summaries) and len(parts) > 1:
+            own = [(cast(Auto, method).summaries, places) for method, _, places, sign in parts if sign > 0]
+            self.summaries.pool(_vit(net), own, len(net.classes))
+        super().join(net, parts, held_out)
+
+    def regroup(self, net: Net, regrouping: Regrouping) -> None:
+        if len(self.summaries):
+            self.summaries.pool(_vit(net), [(self.summaries, regrouping.places)], len(regrouping.classes))
+        super().regroup(net, regrouping)
+
+    def _stay(self, net: Net, task: Task) -> None:
+        why = "no old class has a held-out example" if task.known and len(net.classes) > 1 else "there is one class"
+        self.choices = [f"no adaptation, since {why}"]
+
+    def _focus(self, net: Net, task: Task) -> None:
+        """Where the examples do not clearly say otherwise, the focus stays as it is."""
+        vit = _vit(net)
+        self.pending.put({"old means": self._lda.means})
+        before = self.summaries.features(vit)
+        kept = self._trial(net, task, before)
+        if self.recipe[General].focus is None:
+            vit.focus.copy_(1 - vit.focus)
+            other = self._trial(net, task, before)
+            if _clearly_above(kept.losses, other.losses):
+                self._carry(net, self.summaries.features(vit) - before)
+                kept, other = other, kept
+            else:
+                vit.focus.copy_(1 - vit.focus)
+            words = "a focus on the centre" if vit.focus else "no focus on the centre"
+            self.choices = [words + _figures(kept.losses, other.losses, "without" if vit.focus else "with one")]
+        self.pending.put({"means": kept.means, "losses": kept.losses, "features": self.summaries.features(vit)})
+        self.pending.put({f"backbone.{name}": vit.state_dict()[name] for name in vit.last(1)})
+
+    def _merge(self, net: Net, task: Task) -> None:
+        vit, before, losses = _vit(net), self.pending["features"], self.pending["losses"].cpu()
+        stable = {name: self.pending[f"backbone.{name}"] for name in vit.last(1)}
+        plastic = {name: vit.state_dict()[name].clone() for name in stable}
+        old = float(self._lda.counts.sum())
+        usual = min(len(task.train) / (len(task.train) + old), LARGEST_SHARE) if old else 1.0
+        for share in (usual, FALLBACK * usual):
+            assign(vit, between(stable, plastic, share))
+            found = self._trial(net, task, before).losses
+            if not _clearly_above(found, losses):
+                self._carry(net, self.summaries.features(vit) - before)
+                self.choices.append(f"{share:.0%} of the last block's training" + _figures(found, losses, "without"))
+                break
+        else:
+            assign(vit, stable)
+            self.choices.append("none of the last block's training" + _figures(losses, found, "with some"))
+        self.carried = self.pending["old means"], self._lda.means
+        self.pending.clear()
+
+    def _trial(self, net: Net, task: Task, before: Tensor) -> _Trial:
+        """`before` are the summaries' features that the stored means go with."""
+        gathered = self._lda.recall(option(net, self._lda.name), net)
+        gathered.means[: len(before)] += self.summaries.features(_vit(net)) - before
+        for features, labels in net.encode(task.train):
+            moments.add_(gathered, features, labels)
+        head, labels = self.solution(net, self._lda.name, self._lda.in_use, gathered), task.held_out.labels
+        if not len(labels):
+            return _Trial(gathered.means, torch.empty(0))
+        scores = F.linear(net.all_features(task.held_out), head["weight"].cpu(), head["bias"].cpu())
+        logits = scores / calibrate(scores, labels).temperature
+        return _Trial(gathered.means, F.cross_entropy(logits, labels, reduction="none"))
+
+    def _carry(self, net: Net, shifts: Tensor) -> None:
+        """Move each class's mean feature, and with it the means that the other heads keep. Scatter stays."""
+        if len(shifts):
+            before, after = self._lda.means, self._lda.means + shifts
+            for name, each in self._estimators.items():
+                each.means = each.means + each.view(option(net, name), after) - each.view(option(net, name), before)
+
+    def _summarise(self, net: Net, task: Task) -> None:
+        self.summaries.add(_vit(net), task.train, len(net.classes))
+
+
+def _vit(net: Net) -> Vit:
+    assert isinstance(net.backbone, Vit)
+    return net.backbone
+
+
+def _clearly_above(losses: Tensor, others: Tensor) -> bool:
+    gaps = losses - others
+    return len(gaps) >= ENOUGH_EXAMPLES and bool(gaps.mean() - ERRORS * gaps.std() / len(gaps) ** 0.5 > TRIFLE)
+
+
+def _figures(chosen: Tensor, other: Tensor, otherwise: str) -> str:
+    if len(chosen) < ENOUGH_EXAMPLES:
+        return ", without a check, since too little was held out"
+    return f" (held-out log loss: {chosen.mean():.3f}, and {other.mean():.3f} {otherwise})"
