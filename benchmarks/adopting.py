@@ -108,7 +108,7 @@ def main() -> None:
     for count in (case.new, 1):
         results = defaultdict(list)
         for seed in range(options.seeds):
-            names = random.Random(seed).sample(new, count)
+            names = (new[seed:] + new[:seed])[:count]
             plain = batch.some(names)
             mixed = Encoded(*map(np.concatenate, zip(plain, spare.some(old, 15, seed), strict=True)))
             ways = {

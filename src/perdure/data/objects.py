@@ -1,4 +1,4 @@
-"""The data sets of torch and of Hugging Face's `datasets`. Whoever holds one has imported its library, so we need not."""
+"""The data sets of torch and of Hugging Face, told apart without importing either: their owner already has."""
 
 import sys
 from typing import Any
