@@ -105,9 +105,10 @@ def main() -> None:
     print("new classes | old examples | old | new | old marked unknown | old calibration error | refused")
     description, identity = backbones.create("identity", "vector", found.backbone.width)
     on_features = found._replace(description=description, backbone=identity)
-    for count in (case.new, 1):
+    # A lone class's result depends on which it is, so each has a turn.
+    for count, seeds in ((case.new, options.seeds), (1, case.new)):
         results = defaultdict(list)
-        for seed in range(options.seeds):
+        for seed in range(seeds):
             names = (new[seed:] + new[:seed])[:count]
             plain = batch.some(names)
             mixed = Encoded(*map(np.concatenate, zip(plain, spare.some(old, 15, seed), strict=True)))
@@ -122,7 +123,7 @@ def main() -> None:
         for way, rows in results.items():
             *figures, refused = np.array(rows).T
             cells = (f"{100 * x.mean():.1f} ± {100 * x.std(ddof=1):.1f}" for x in figures)
-            print(count, way, *cells, f"{refused.sum():.0f} of {options.seeds}", sep=" | ", flush=True)
+            print(count, way, *cells, f"{refused.sum():.0f} of {seeds}", sep=" | ", flush=True)
 
 
 if __name__ == "__main__":

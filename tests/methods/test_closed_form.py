@@ -10,6 +10,7 @@ from perdure.methods.registry import METHODS
 
 FROZEN = [name for name, method in METHODS.items() if issubclass(method, ClosedForm)]
 FIXED = {
+    "adopt": {},
     "auto": {"ridge.features": 256, "ridge.shrinkage": 0.1, "lda.shrinkage": 0.1},
     "ridge": {"features": 256, "shrinkage": 0.1},
     "lda": {"shrinkage": 0.1},
