@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from perdure import progress
 from perdure.api.learning import learn
 from perdure.api.pruning import prune
+from perdure.api.results import Learned
 from perdure.core.net import Net
 from perdure.core.task import Examples
 from perdure.engine.learner import Learner
@@ -38,6 +39,10 @@ class Classifier(ClassifierMixin, BaseEstimator):
     `update_` has its whole verdict.
     """
 
+    classes_: np.ndarray
+    update_: Learned
+    _files: dict[str, bytes]
+
     def __init__(
         self,
         recipe: str = "auto",
@@ -51,7 +56,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
     def fit(self, X: Any, y: Any) -> Self:
         """Start afresh."""
         for name in ("_files", "_net", "classes_"):
-            vars(self).pop(name, None)
+            if hasattr(self, name):
+                delattr(self, name)
         return self.partial_fit(X, y)
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:

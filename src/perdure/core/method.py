@@ -39,6 +39,10 @@ class Method(nn.Module, ABC):
         self.inside = Inside()
         self.wrappers = nn.ModuleDict()
 
+    def keeps_temperature(self, net: Net) -> bool:
+        """The held-out examples do not stand for the net's classes, so they must not calibrate it."""
+        return False
+
     @classmethod
     def check(cls, recipe: Recipe) -> None:
         """Raise PerdureError for settings that cannot work together."""

@@ -46,7 +46,8 @@ def step(method: Method, net: Net, task: Task, train: Trainer = fit, resume_at: 
                 stage.action(net, task)
     held_out = task.held_out if net.backbone.batch_statistics else net.encoded(task.held_out)
     scores = _finite(net.scores(held_out))
-    _calibrate(method, net, task, scores)
+    if not method.keeps_temperature(net):
+        _calibrate(method, net, task, scores)
     # An experiment that trains the backbone still has every class's examples, and does this once, at its end.
     if method.frozen or task.everything is None:
         renew(net, sample, held_out, method.frozen, task.given)

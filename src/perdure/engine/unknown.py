@@ -106,8 +106,9 @@ def renew(net: Net, sample: Sample, held_out: Examples, frozen: bool, given: Ten
         known = torch.cat([known, _measure(net, distances, train, members=True)])
     stored.put({"counts": gathered.counts, "means": gathered.means, "triangles": moments.pack(gathered.scatter)})
     stored.put({"known": known[known[:, DISTANCE].isfinite()]})
-    if frozen and len(train):
+    if frozen and len(train) and gathered.counts.all():
         # The method may solve its head again before it is served, at another scale. These will show by how much.
+        # Classes with no examples come from a checkpoint, whose head keeps its scale.
         features = net.all_features(train)
         anchors = torch.stack([features[train.labels == label].mean(0) for label in train.labels.unique()[:ANCHORS]])
         stored.put({"anchors": anchors, "lead": _lead(net, anchors)})

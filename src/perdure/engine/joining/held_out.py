@@ -70,7 +70,7 @@ class HeldOut:
         net, method, labels = self.learner.net, self.learner.method, self.marks.classes
         examples = net.encoded(self.examples)
         scores = net.scores(examples)
-        if len(scores):
+        if len(scores) and not method.keeps_temperature(net):
             net.temperature.fill_(calibrate(scores, self.examples.labels).temperature)
             net.tuned_on.fill_(len(scores))
         if joined:

@@ -102,11 +102,9 @@ class Adopt(ClosedForm):
             how = "without examples of the checkpoint's classes. A --holdout of a few of each would measure their loss"
         self.choices = [f"caution {float(head.caution):.3g}, {how}"]
 
-    def absorb(self, net: Net, probe: Examples, spent: Examples) -> None:
-        super().absorb(net, probe, spent)
-        if len(_head(net).guessed) and not self.measured:
-            # A temperature that new classes alone have set would spoil the checkpoint's own confidences.
-            net.temperature.fill_(1)
+    def keeps_temperature(self, net: Net) -> bool:
+        """One that new classes alone have set would spoil the checkpoint's own confidences."""
+        return len(_head(net).guessed) > 0 and not self.measured
 
     def join(self, net: Net, parts: Sequence[tuple[ClosedForm, Net, Tensor, int]], held_out: Examples) -> None:
         rows = _head(net).adopted.weight
