@@ -109,8 +109,9 @@ def renew(net: Net, sample: Sample, held_out: Examples, frozen: bool, given: Ten
         known = torch.cat([known, _measure(net, distances, train, members=True)])
     _remember(stored, gathered)
     stored.put({"known": known[known[:, DISTANCE].isfinite()]})
-    if frozen and len(some := train if len(train) or "anchors" in stored else held):
+    if frozen and gathered.counts.all() and len(some := train if len(train) or "anchors" in stored else held):
         # The method may solve its head again before it is served, at another scale. These will show by how much.
+        # Classes with no examples come from a checkpoint, whose head keeps its scale.
         features = net.all_features(some)
         anchors = torch.stack([features[some.labels == label].mean(0) for label in some.labels.unique()[:ANCHORS]])
         stored.put({"anchors": anchors, "lead": _lead(net, anchors)})
