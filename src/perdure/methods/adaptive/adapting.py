@@ -18,6 +18,9 @@ from perdure.nets.vision import Vit
 from perdure.settings.recipe import Recipe
 from perdure.settings.spec import Section, TrainSpec
 
+CHUNK = 32
+"""Inputs at a time, where the last block is all that is left to compute."""
+
 
 class AdaptSpec(Section):
     section = "adapt"
@@ -56,8 +59,10 @@ class Adapting(ClosedForm):
 
     def fed(self, net: Net, inputs: Inputs, scratch: Path, shared: Path | None = None) -> Inputs:
         """Where only a ViT's last block can move, the blocks before it run once."""
-        start = last_block(net, self.moving(net))
-        return inputs if start is None else Prefixed(inputs, net, start, shared, scratch, torch.float16)
+        if (start := last_block(net, self.moving(net))) is None:
+            return inputs
+        net.backbone.chunk = CHUNK
+        return Prefixed(inputs, net, start, shared, scratch, torch.float16)
 
     def adaptation(self, net: Net) -> Fit:
         spec = self.recipe[AdaptSpec]

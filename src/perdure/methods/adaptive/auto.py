@@ -28,6 +28,8 @@ from perdure.settings.spec import FIXED, General, ProbeSpec, Section
 
 LARGEST_SHARE = 0.5
 """Of a later batch's training, however large the batch. Means cannot be carried much further."""
+LEAST_TO_REFOCUS = 0.25
+"""After a smaller share, most means would have to be carried too far for another focus to win."""
 FALLBACK = 1 / 3
 """What is left of the share for a second try."""
 ERRORS, TRIFLE = 2.0, 0.01
@@ -129,7 +131,7 @@ class Auto(Adapting):
         self.pending.put({"old means": self._lda.means})
         before = self.summaries.features(vit)
         kept = self._trial(net, task, before)
-        if self.recipe[General].focus is None:
+        if self.recipe[General].focus is None and self._share(task) >= LEAST_TO_REFOCUS:
             vit.focus.copy_(1 - vit.focus)
             other = self._trial(net, task, before)
             if _clearly_above(kept.losses, other.losses):
@@ -146,8 +148,7 @@ class Auto(Adapting):
         vit, before, losses = _vit(net), self.pending["features"], self.pending["losses"].cpu()
         stable = {name: self.pending[f"backbone.{name}"] for name in vit.last(1)}
         plastic = {name: vit.state_dict()[name].clone() for name in stable}
-        old = float(self._lda.counts.sum())
-        usual = min(len(task.train) / (len(task.train) + old), LARGEST_SHARE) if old else 1.0
+        usual = min(self._share(task), LARGEST_SHARE) if task.known else 1.0
         for share in (usual, FALLBACK * usual):
             assign(vit, between(stable, plastic, share))
             found = self._trial(net, task, before).losses
@@ -160,6 +161,10 @@ class Auto(Adapting):
             self.choices.append("none of the last block's training" + _figures(losses, found, "with some"))
         self.carried = self.pending["old means"], self._lda.means
         self.pending.clear()
+
+    def _share(self, task: Task) -> float:
+        """The batch's, of all the examples so far."""
+        return len(task.train) / max(len(task.train) + float(self._lda.counts.sum()), 1)
 
     def _trial(self, net: Net, task: Task, before: Tensor) -> _Trial:
         """`before` are the summaries' features that the stored means go with."""
