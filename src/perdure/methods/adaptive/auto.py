@@ -32,8 +32,8 @@ LEAST_TO_REFOCUS = 0.25
 """After a smaller share, most means would have to be carried too far for another focus to win."""
 FALLBACK = 1 / 3
 """What is left of the share for a second try."""
-ERRORS, TRIFLE = 2.0, 0.01
-"""One log loss is clearly above another if it is by this trifle, and so many standard errors."""
+TRIFLE = 0.01
+"""One log loss is clearly above another if it is by this much, and a standard error more."""
 
 
 class AutoSpec(Section):
@@ -197,7 +197,7 @@ def _vit(net: Net) -> Vit:
 
 def _clearly_above(losses: Tensor, others: Tensor) -> bool:
     gaps = losses - others
-    return len(gaps) >= ENOUGH_EXAMPLES and bool(gaps.mean() - ERRORS * gaps.std() / len(gaps) ** 0.5 > TRIFLE)
+    return len(gaps) >= ENOUGH_EXAMPLES and bool(gaps.mean() - gaps.std() / len(gaps) ** 0.5 > TRIFLE)
 
 
 def _figures(chosen: Tensor, other: Tensor, otherwise: str) -> str:
