@@ -32,7 +32,9 @@ def backbone(tmp_path_factory):
         if "qkv.weight" in name or name in ("pos_embed", "cls_token"):
             torch.nn.init.normal_(weight, std=0.2)
     model.pretrained_cfg |= {"input_size": (3, 32, 32), "crop_pct": 1.0}
-    timm.models._hub.save_for_hf(model, folder := tmp_path_factory.mktemp("vit"), model_args=SHAPE | {"init_values": 1.0})
+    timm.models._hub.save_for_hf(
+        model, folder := tmp_path_factory.mktemp("vit"), model_args=SHAPE | {"init_values": 1.0}
+    )
     return folder
 
 
@@ -116,7 +118,9 @@ def test_old_means_follow_the_backbone(tmp_path, backbone):
 def test_only_the_last_block_moves_and_each_image_passes_the_others_once(tmp_path, backbone, monkeypatch):
     create(model := tmp_path / "m", backbone, batch("abc"))
     passed, tokens = [], Vit.tokens
-    monkeypatch.setattr(Vit, "tokens", lambda vit, images, start: passed.append(len(images)) or tokens(vit, images, start))
+    monkeypatch.setattr(
+        Vit, "tokens", lambda vit, images, start: passed.append(len(images)) or tokens(vit, images, start)
+    )
     result = perdure.learn(model, *batch("de"))
     assert sum(passed) == 48
     assert "40% of the last block's training" in result.choices[-1]
@@ -129,7 +133,9 @@ def test_only_the_last_block_moves_and_each_image_passes_the_others_once(tmp_pat
     test = batch("abcde", 10, seed=1)
     score = perdure.evaluate(model, *test)
     assert score.accuracy > 0.9 and score.compared_with == 1 and sum(passed) == 50
-    assert score.accuracy == np.mean([x.label == y for x, y in zip(perdure.predict(model, test[0]), test[1], strict=True)])
+    assert score.accuracy == np.mean(
+        [x.label == y for x, y in zip(perdure.predict(model, test[0]), test[1], strict=True)]
+    )
 
 
 def test_training_that_harms_the_held_out_examples_is_undone(tmp_path, backbone):
@@ -142,10 +148,9 @@ def test_training_that_harms_the_held_out_examples_is_undone(tmp_path, backbone)
 @pytest.mark.parametrize("centred", [True, False])
 def test_the_focus_goes_where_the_classes_differ(tmp_path, backbone, centred):
     chance, labels = np.random.default_rng(0), np.arange(4).repeat(60)
-    marks = chance.integers(40, 215, (4, 1, 1, 3))[labels] + chance.integers(-3, 3, (240, 1, 1, 3))
-    stripes = (abs(np.arange(32) - 15.5) < 8) == centred  # crossed, they give the middle or the corners
-    noise = chance.integers(256, size=(240, 8, 8, 3)).repeat(4, 1).repeat(4, 2)
-    images = np.where((stripes[:, None] & stripes)[..., None], marks, noise).astype(np.uint8)
+    marks = chance.integers(115, 140, (4, 1, 1, 3))[labels] + chance.integers(-3, 3, (240, 1, 1, 3))
+    stripe, noise = abs(np.arange(32) - 15.5) < 8, chance.integers(256, size=(240, 1, 1, 3))
+    images = np.where((stripe[:, None] & stripe)[..., None] == centred, marks, noise).astype(np.uint8)
     create(tmp_path / "m", backbone, ([*map(Image.fromarray, images)], labels))
     assert opened(tmp_path / "m").net.backbone.focus == centred
 
@@ -194,6 +199,19 @@ def test_adapted_models_merge_and_are_edited_and_go_on_learning(tmp_path, backbo
     assert perdure.evaluate(model, *batch("abcef", 20, seed=1)).accuracy > 0.9
 
 
+def test_summaries_are_private_and_go_with_the_probe(tmp_path, backbone):
+    create(model := tmp_path / "m", backbone, batch("abc"))
+    assert list((model / "probe").glob(f"{files(model)[0].method[:20]}*"))
+    perdure.prune(model, probe=True)
+    assert not list(model.glob("probe/*")) and not len(opened(model).method.summaries)
+    for names in ("de", "fg"):
+        assert "summaries were pruned" in perdure.learn(model, *batch(names)).choices[-1]
+    assert perdure.evaluate(model, *batch("abcdefg", 10, seed=1)).accuracy > 0.9
+    create(tmp_path / "other", backbone, batch("hi"))
+    with pytest.raises(PerdureError, match="its probe was pruned"):
+        perdure.merge(tmp_path / "both", model, tmp_path / "other")
+
+
 def test_a_retry_gives_the_same_model(tmp_path, backbone):
     for name in ("one", "two"):
         create(tmp_path / name, backbone, batch("ab"))
@@ -205,7 +223,9 @@ def test_a_retry_gives_the_same_model(tmp_path, backbone):
 
 def test_any_trained_recipe_can_keep_to_the_last_block(tmp_path, backbone):
     settings = {"last_blocks": 1, "epochs": 1, "focus": 1}
-    perdure.learn(tmp_path / "m", *batch("ab"), new=True, recipe="finetune", backbone=backbone, settings=settings, force=True)
+    perdure.learn(
+        tmp_path / "m", *batch("ab"), new=True, recipe="finetune", backbone=backbone, settings=settings, force=True
+    )
     create(tmp_path / "frozen", backbone, batch("ab"), "ridge", focus=1)
     trained, frozen = (opened(tmp_path / name).net.backbone.state_dict() for name in ("m", "frozen"))
     moved = {name for name in frozen if not torch.equal(trained[name], frozen[name])}
@@ -228,5 +248,7 @@ def test_a_run_stopped_after_every_epoch_equals_an_unbroken_one(tmp_path, backbo
     assert state(tmp_path / "broken/model") == state(tmp_path / "whole/model")
     assert files(tmp_path / "broken/model")[0].top == files(tmp_path / "whole/model")[0].top
     test = load("fashion-mnist", data)
-    served = perdure.evaluate(tmp_path / "whole", list(test.test.images[..., 0]), np.array(test.classes)[test.test.labels])
+    served = perdure.evaluate(
+        tmp_path / "whole", list(test.test.images[..., 0]), np.array(test.classes)[test.test.labels]
+    )
     assert served.accuracy == pytest.approx(whole.final_accuracy)

@@ -25,7 +25,7 @@ class Method(nn.Module, ABC):
     defaults: ClassVar[dict[str, Any]] = {}
     """Its own values for settings that it shares with other methods."""
     keeps_inputs = False
-    """Its state holds training inputs, so it is stored where only the owner can read it."""
+    """Its state holds training inputs."""
     needs_old_data = False
     """It trains on `Task.everything`, so it runs in experiments alone."""
     fits_domains = True
@@ -46,6 +46,11 @@ class Method(nn.Module, ABC):
     def keeps_temperature(self, net: Net) -> bool:
         """The held-out examples do not stand for the net's classes, so they must not calibrate it."""
         return False
+
+    @property
+    def confidential(self) -> bool:
+        """Its state gives too much away of single inputs, so it is stored where only the owner can read it."""
+        return self.keeps_inputs
 
     @classmethod
     def check(cls, recipe: Recipe) -> None:

@@ -108,7 +108,7 @@ class Learner:
         return top | {
             "backbone": unchanged or writer.put(dump_tensors(weights)),
             "head": writer.put(dump(self.net.head, **dict(self.net.named_buffers(recurse=False)))),
-            "method": writer.put(dump(self.method), private=self.method.keeps_inputs),
+            "method": writer.put(dump(self.method), private=self.method.confidential),
         }
 
 

@@ -10,7 +10,9 @@ from perdure.core.task import Examples, Task
 from perdure.data.probe import Probe
 from perdure.engine.learner import Learner
 from perdure.methods import registry
+from perdure.methods.adaptive.auto import Auto
 from perdure.methods.frozen.closed_form import ClosedForm
+from perdure.parts.summaries import Summaries
 from perdure.store.records import Version
 from perdure.store.writer import Writer
 
@@ -28,5 +30,7 @@ def without_probe(writer: Writer, version: Version, module: nn.Module | None) ->
         examples = Examples(torch.from_numpy(probe.features), torch.from_numpy(probe.marks.classes), encoded=True)
         assert isinstance(learner.method, ClosedForm)
         learner.method.gather(learner.net, Task(0, (), examples, examples))
+        if isinstance(learner.method, Auto):
+            learner.method.summaries = Summaries()
         changes["method"] = writer.put(dump(learner.method))
     return version.model_copy(update={"files": version.files.model_copy(update=changes)})

@@ -13,6 +13,7 @@ from perdure.core.regrouping import Regrouping
 from perdure.core.stage import Do, Stage
 from perdure.core.state import assign
 from perdure.core.task import Examples, Task
+from perdure.errors import PerdureError
 from perdure.methods.adaptive.adapting import Adapting, AdaptSpec
 from perdure.methods.frozen.class_means import MeansEstimator
 from perdure.methods.frozen.closed_form import ClosedForm, option
@@ -70,6 +71,10 @@ class Auto(Adapting):
         self.summaries = Summaries()
         self._lda = self._estimators[LdaEstimator.name]
 
+    @property
+    def confidential(self) -> bool:
+        return len(self.summaries) > 0
+
     @staticmethod
     def carries(recipe: Recipe) -> bool:
         """Whether the backbone may move once there are old classes. Only a probe's inputs can show what that does."""
@@ -85,10 +90,10 @@ class Auto(Adapting):
         solving = super().plan(net, task)
         if not self.moves(net, task.index):
             return solving
-        if self.carries(self.recipe):
+        if self.carries(self.recipe) and len(self.summaries) == task.known:
             solving.append(Do("summarise", "consolidate", self._summarise))
-        if len(net.classes) < 2 or (task.known and not (task.held_out.labels < task.known).any()):
-            return [Do("stay", "prepare", self._stay), *solving]
+        if why := self._obstacle(net, task):
+            return [Do("stay", "prepare", lambda *_: self.choices.append(f"no adaptation, since {why}")), *solving]
         return [Do("focus", "prepare", self._focus), self.adaptation(net), Do("merge", "learn", self._merge), *solving]
 
     def grow(self, net: Net, task: Task) -> None:
@@ -104,6 +109,11 @@ class Auto(Adapting):
 
     def move(self, net: Net, weights: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
         """Give the backbone these weights, and carry the statistics along. Returns the means before and after."""
+        if not len(self.summaries):
+            raise PerdureError(
+                "The models differ in their last blocks, and one of them has no way to move its classes to another "
+                "block, since its probe was pruned. To merge such models, create them with --set auto.adapts=false."
+            )
         before, means = self.summaries.features(_vit(net)), self._lda.means
         assign(net.backbone, weights)
         self._carry(net, self.summaries.features(_vit(net)) - before)
@@ -111,8 +121,9 @@ class Auto(Adapting):
 
     def join(self, net: Net, parts: Sequence[tuple[ClosedForm, Net, Tensor, int]], held_out: Examples) -> None:
         self.choices = []
-        if len(self.summaries) and len(parts) > 1:
-            own = [(cast(Auto, method).summaries, places) for method, _, places, sign in parts if sign > 0]
+        own = [(cast(Auto, method).summaries, places) for method, _, places, sign in parts if sign > 0]
+        self.summaries = Summaries()
+        if all(len(summaries) for summaries, _ in own):
             self.summaries.pool(_vit(net), own, len(net.classes))
         super().join(net, parts, held_out)
 
@@ -121,9 +132,12 @@ class Auto(Adapting):
             self.summaries.pool(_vit(net), [(self.summaries, regrouping.places)], len(regrouping.classes))
         super().regroup(net, regrouping)
 
-    def _stay(self, net: Net, task: Task) -> None:
-        why = "no old class has a held-out example" if task.known and len(net.classes) > 1 else "there is one class"
-        self.choices = [f"no adaptation, since {why}"]
+    def _obstacle(self, net: Net, task: Task) -> str | None:
+        if len(self.summaries) < task.known:
+            return "the old classes' summaries were pruned with the probe"
+        if task.known and not (task.held_out.labels < task.known).any():
+            return "no old class has a held-out example"
+        return "there is one class" if len(net.classes) < 2 else None
 
     def _focus(self, net: Net, task: Task) -> None:
         """Where the examples do not clearly say otherwise, the focus stays as it is."""
