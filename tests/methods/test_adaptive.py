@@ -201,7 +201,7 @@ def test_adapted_models_merge_and_are_edited_and_go_on_learning(tmp_path, backbo
 
 def test_summaries_are_private_and_go_with_the_probe(tmp_path, backbone):
     create(model := tmp_path / "m", backbone, batch("abc"))
-    assert list((model / "probe").glob(f"{files(model)[0].method[:20]}*"))
+    assert files(model)[0].method.startswith("probe/")
     perdure.prune(model, probe=True)
     assert not list(model.glob("probe/*")) and not len(opened(model).method.summaries)
     for names in ("de", "fg"):

@@ -34,7 +34,9 @@ LEAST_TO_REFOCUS = 0.25
 FALLBACK = 1 / 3
 """What is left of the share for a second try."""
 TRIFLE = 0.01
-"""One log loss is clearly above another if it is by this much, and a standard error more."""
+"""One log loss is clearly above another if it is by this much, and some standard errors more."""
+RELUCTANT, WARY = 3.0, 1.0
+"""So many to give up the focus or the first training, whose gains easy examples hide; and to undo a later training."""
 
 
 class AutoSpec(Section):
@@ -148,7 +150,7 @@ class Auto(Adapting):
         if self.recipe[General].focus is None and self._share(task) >= LEAST_TO_REFOCUS:
             vit.focus.copy_(1 - vit.focus)
             other = self._trial(net, task, before)
-            if _clearly_above(kept.losses, other.losses):
+            if _clearly_above(kept.losses, other.losses, RELUCTANT):
                 self._carry(net, self.summaries.features(vit) - before)
                 kept, other = other, kept
             else:
@@ -166,7 +168,7 @@ class Auto(Adapting):
         for share in (usual, FALLBACK * usual):
             assign(vit, between(stable, plastic, share))
             found = self._trial(net, task, before).losses
-            if not _clearly_above(found, losses):
+            if not _clearly_above(found, losses, WARY if task.known else RELUCTANT):
                 self._carry(net, self.summaries.features(vit) - before)
                 self.choices.append(f"{share:.0%} of the last block's training" + _figures(found, losses, "without"))
                 break
@@ -209,9 +211,9 @@ def _vit(net: Net) -> Vit:
     return net.backbone
 
 
-def _clearly_above(losses: Tensor, others: Tensor) -> bool:
+def _clearly_above(losses: Tensor, others: Tensor, errors: float) -> bool:
     gaps = losses - others
-    return len(gaps) >= ENOUGH_EXAMPLES and bool(gaps.mean() - gaps.std() / len(gaps) ** 0.5 > TRIFLE)
+    return len(gaps) >= ENOUGH_EXAMPLES and bool(gaps.mean() - errors * gaps.std() / len(gaps) ** 0.5 > TRIFLE)
 
 
 def _figures(chosen: Tensor, other: Tensor, otherwise: str) -> str:
