@@ -90,7 +90,7 @@ def test_texts_get_them_with_the_tokenizer_beside_it(tmp_path, architecture, poo
     assert beside.name == "intents.tokenizer.json"
 
 
-@pytest.mark.parametrize("recipe", ["fecam", "podnet+bound", "icarl", "trgp"])
+@pytest.mark.parametrize("recipe", ["fecam", "podnet+bound", "icarl", "trgp", "vcl-coreset"])
 def test_so_does_each_kind_of_head(tmp_path, recipe):
     teach(model := tmp_path / "model", "ab", force=True, **creation(recipe))
     teach(model, "cd", force=True)

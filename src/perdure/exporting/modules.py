@@ -6,6 +6,7 @@ from torch.nn import functional as F
 
 from perdure.core.net import Net
 from perdure.nets.heads import Blend
+from perdure.nets.mean_field import BayesianMlp
 from perdure.nets.text import Bert, TextBackbone
 from perdure.nets.transformer import Block
 
@@ -53,12 +54,23 @@ class TextFeatures(nn.Module):
         return x
 
 
+class Variational(nn.Module):
+    """A graph cannot look up the output heads, nor cut a batch into blocks."""
+
+    def __init__(self, head: BayesianMlp) -> None:
+        super().__init__()
+        self.head, self.output_heads = head, head.output_heads()
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.head.scores(features, self.output_heads)
+
+
 class Probabilities(nn.Module):
     """From features. A blend's idle heads are left out."""
 
     def __init__(self, net: Net) -> None:
         super().__init__()
-        head = net.head
+        head = Variational(net.head) if isinstance(net.head, BayesianMlp) else net.head
         active = {head.options[name]: x for name, x in head.active.items()} if isinstance(head, Blend) else {head: 1.0}
         self.heads, self.factors = nn.ModuleList(active), [x / float(net.temperature) for x in active.values()]
 

@@ -108,34 +108,43 @@ class BayesianMlp(Head):
     def forward(self, features: Tensor) -> Tensor:
         if self.training:
             return self._logits(features, self.gaussians(self.weights()), [self._noise] * len(self.stack))
-        scores = features.new_empty(len(features), len(self.owners))
-        for rows, classes, answers in self._answers(features):
-            scores[rows, classes] = log_mean(answers)
-        return scores
+        heads = self.output_heads()
+        return torch.cat([self.scores(block, heads) for block in self._blocks(features)])
+
+    def output_heads(self) -> dict[int, list[int]]:
+        """The classes of each."""
+        return {owner: (self.owners == owner).nonzero()[:, 0].tolist() for owner in self.owners.unique().tolist()}
+
+    def scores(self, features: Tensor, heads: Mapping[int, list[int]]) -> Tensor:
+        """With no branch on a tensor's values, so that torch can trace it."""
+        scores = torch.cat([features[:, :0], *map(log_mean, self._answers(features, heads))], 1)
+        order = [label for classes in heads.values() for label in classes]
+        return scores[:, sorted(range(len(order)), key=order.__getitem__)]
 
     @torch.no_grad()
     def information(self, features: Tensor) -> Tensor:
         """For each input, how much the draws disagree, in the output head where they do least."""
-        least = features.new_full((len(features),), torch.inf)
-        for rows, _, answers in self._answers(features):
-            least[rows] = least[rows].minimum(mutual_information(answers))
+        heads, least = self.output_heads(), features.new_full((len(features),), torch.inf)
+        for rows, block in zip(self._blocks(least), self._blocks(features), strict=True):
+            for answers in self._answers(block, heads):
+                rows.copy_(rows.minimum(mutual_information(answers)))
         return least
 
-    def _answers(self, features: Tensor) -> Iterator[tuple[slice, Tensor, Tensor]]:
-        """Some rows, one output head's classes, and their (samples, rows, classes) log-probabilities."""
+    def _blocks(self, rows: Tensor) -> tuple[Tensor, ...]:
+        return rows.split(max(1, MOST_ACTIVATIONS // max(1, *(layer.noise.numel() for layer in self.stack))))
+
+    def _answers(self, features: Tensor, heads: Mapping[int, list[int]]) -> Iterator[Tensor]:
+        """Each output head's (samples, inputs, classes) log-probabilities."""
         noise, copies = [layer.noise.T[:, None] for layer in self.stack], self.copies.tensors()
-        at_once = max(1, MOST_ACTIVATIONS // max(1, *(each.numel() for each in noise)))
-        for rows in (slice(start, start + at_once) for start in range(0, len(features), at_once)):
-            shared: Tensor | None = None
-            for owner in self.owners.unique().tolist():
-                if f"{owner}.layers.0.mean" in copies:
-                    logits = self._logits(features[rows], self.gaussians(copies, f"{owner}."), noise)
-                elif shared is not None:
-                    logits = shared
-                else:
-                    logits = shared = self._logits(features[rows], self.gaussians(self.weights()), noise)
-                classes = self.owners == owner
-                yield rows, classes, logits[..., classes].log_softmax(2)
+        shared: Tensor | None = None
+        for owner, classes in heads.items():
+            if f"{owner}.layers.0.mean" in copies:
+                logits = self._logits(features, self.gaussians(copies, f"{owner}."), noise)
+            elif shared is not None:
+                logits = shared
+            else:
+                logits = shared = self._logits(features, self.gaussians(self.weights()), noise)
+            yield logits[..., classes].log_softmax(2)
 
     def _logits(self, features: Tensor, layers: list[Gaussians], noise: Sequence[Tensor | float | None]) -> Tensor:
         x = noisy_linear(features * self.scale, layers[0], noise[0])
