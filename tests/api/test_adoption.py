@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from api.journeys import folder, pictures, run, snapshot, table, vectors
+from api.test_exporting import served, session
 from nets import classifiers
 from nets.backbone_checks import offline
 from sklearn.linear_model import LogisticRegression
@@ -93,6 +94,68 @@ def test_the_gate_knows_an_old_class_under_a_new_name_and_leaves_no_folder(tmp_p
     result = perdure.learn(tmp_path / "model", inputs, renamed, **options)
     assert (result.accepted, result.version, snapshot(tmp_path)) == (False, None, {})
     assert "'twin'" in result.reasons[0]
+
+
+def labels_of(model, names):
+    return np.array([answer.label for answer in perdure.predict(model, noisy(names, 50, seed=9)[0])])
+
+
+@pytest.mark.parametrize(("name", "into"), ["ab", "ax", "xa", "xy"])
+def test_old_and_new_classes_merge_either_way_and_go_on_learning(tmp_path, deployed, name, into):
+    adopt(model := tmp_path / "model")
+    before = labels_of(model, OLD + NEW)
+    assert perdure.merge_classes(model, name, into).classes == [x for x in OLD + NEW if x != name]
+    assert (labels_of(model, OLD + NEW) == np.where(before == name, into, before)).mean() > 0.9
+    inputs, labels = noisy(OLD, 5, seed=3)
+    holdout = {"holdout": inputs, "holdout_labels": [into if label == name else label for label in labels]}
+    assert perdure.learn(model, *noisy("w", 40, seed=1), **holdout).accepted
+    assert accuracy(model, "cdefghzw") > 0.9
+    assert all((labels_of(model, part) == into).mean() > 0.7 for part in (name, into))
+    assert perdure.predict(model, noisy(name + into, 50, seed=9)[0]).unknown_share < 0.2
+
+
+def test_merged_classes_of_the_checkpoint_get_the_sum_of_its_probabilities(tmp_path, deployed):
+    adopt(model := tmp_path / "model")
+    perdure.rollback(model)
+    perdure.merge_classes(model, "a", "h")
+    expected = deployed.predict_proba(inputs := noisy(OLD + NEW, 3, seed=9)[0])
+    expected[:, -1] += expected[:, 0]
+    np.testing.assert_allclose(probabilities(model, inputs, OLD[1:]), expected[:, 1:], atol=1e-4)
+
+
+@pytest.mark.parametrize("names", ["ax", OLD[1:], OLD, NEW])
+def test_after_a_drop_the_other_classes_hold_and_a_dropped_one_can_return(tmp_path, deployed, names):
+    adopt(model := tmp_path / "model")
+    before = accuracy(model, left := [x for x in OLD + NEW if x not in names])
+    assert perdure.drop_classes(model, list(names)).classes == left
+    assert accuracy(model, left) > before - 0.03
+    assert perdure.learn(model, *noisy(names[0], 40, seed=1)).new_classes == [names[0]]
+    assert accuracy(model, names[0]) > 0.5
+
+
+def test_models_merge_after_one_has_merged_a_class_of_its_own_into_an_old_one(tmp_path, deployed):
+    adopt(tmp_path / "one", "zw")
+    adopt(tmp_path / "other", "xy")
+    perdure.merge_classes(tmp_path / "other", "x", "a")
+    perdure.merge(both := tmp_path / "both", tmp_path / "one", tmp_path / "other")
+    assert all((labels_of(both, part) == "a").mean() > 0.7 for part in "ax")
+    assert perdure.predict(both, noisy("a", 50, seed=9)[0]).unknown_share < 0.2
+
+
+@pytest.mark.parametrize("names", ["x", NEW])
+def test_inputs_of_the_checkpoints_classes_are_not_marked_unknown(tmp_path, deployed, names):
+    """New classes that are far easier than the old ones must not set the scale of the head's doubt."""
+    perdure.learn(model := tmp_path / "model", *vectors(names, 90), new=True, checkpoint="deployed")
+    assert perdure.predict(model, noisy(OLD, 50, seed=9)[0]).unknown_share < 0.15
+
+
+def test_an_edited_model_exports(tmp_path, deployed):
+    adopt(model := tmp_path / "model")
+    perdure.merge_classes(model, "a", "x")
+    perdure.export(model, tmp_path / "model.onnx")
+    inputs = noisy(OLD + NEW, 2, seed=9)[0]
+    found = session(tmp_path / "model.onnx").run(None, {"vectors": inputs})[0]
+    np.testing.assert_allclose(found, served(model, inputs), atol=1e-3)
 
 
 def test_a_dry_run_leaves_no_folder(tmp_path, deployed):

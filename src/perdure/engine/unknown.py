@@ -128,6 +128,7 @@ def pool(net: Net, parts: Sequence[tuple[Net, Tensor, int]]) -> None:
     for shelf, _, places, _ in shelves:
         shelf["known"][:, LABEL] = places[shelf["known"][:, LABEL].long()]
     stored.put({"known": torch.cat([shelf["known"] for shelf, _, _, sign in shelves if sign > 0])})
+    stored.put({"partial": torch.cat([places[_partial(shelf)] for shelf, _, places, _ in shelves]).unique()})
     if "anchors" in stored:
         stored.put({"lead": _lead(net, stored["anchors"])})
     net.familiar = pack(stored).to(net.device)
@@ -149,6 +150,9 @@ def regroup(net: Net, regrouping: Regrouping) -> None:
     stay, labels = regrouping.labels(before["known"][:, LABEL].long())
     stored.put({"known": before["known"][stay], "stale": regrouping.reduced(before["stale"].long(), "amax").bool()})
     stored["known"][:, LABEL] = labels
+    # The mean of a class that has taken in one with no examples stands for only a part of it.
+    unmet = regrouping.labels(torch.cat([_partial(before), (before["counts"] == 0).nonzero()[:, 0]]))[1].unique()
+    stored.put({"partial": unmet[stored["counts"].cpu()[unmet] > 0]})
     if regrouping.merged:
         stored["known"][:, ODDS] = torch.nan  # they were another head's
     net.familiar = pack(stored).to(net.device)
@@ -156,6 +160,10 @@ def regroup(net: Net, regrouping: Regrouping) -> None:
 
 def _remember(stored: Shelf, gathered: Moments) -> None:
     stored.put({"counts": gathered.counts, "means": gathered.means, "triangles": moments.pack(gathered.scatter)})
+
+
+def _partial(stored: Shelf) -> Tensor:
+    return stored["partial"] if "partial" in stored else torch.empty(0, dtype=torch.long)
 
 
 def _plenty(net: Net, known: Tensor) -> bool:
@@ -204,7 +212,9 @@ class Detector:
         self.width, self.distances = net.backbone.width, Distances(_moments(net, stored))
         self.sharpness = float(stored["lead"] / _lead(net, stored["anchors"])) if "anchors" in stored else 1.0
         known = stored["known"].to(net.device)
-        self.stale = stored["stale"].to(net.device) | (self.distances.counts == 0)
+        self.unmet = self.distances.counts == 0
+        self.unmet[_partial(stored)] = True
+        self.stale = stored["stale"].to(net.device) | self.unmet
         with_odds = known[known[:, ODDS].isfinite()]
         self.weight = distance_weight(len(net.classes)) if len(with_odds) >= ENOUGH_EXAMPLES else None
         """Of the distance. None where it must serve alone."""
@@ -220,10 +230,13 @@ class Detector:
 
     def novelty(self, features: Tensor, logits: Tensor, false_alarms: float) -> Tensor:
         """For each input, a score that exceeds 1 for this share of the known ones."""
-        distances = self.distances(polar(features, self.width))
+        distances, best = self.distances(polar(features, self.width)), logits.argmax(1)
         # Where the backbone has moved since a class's mean was taken, a long way from it proves nothing.
-        distances = distances.minimum(self.centre[DISTANCE]).where(self.stale[logits.argmax(1)], distances)
-        scores = self._combine(distances, odds_against(self.sharpness * logits).nan_to_num())
+        distances = distances.minimum(self.centre[DISTANCE]).where(self.stale[best], distances)
+        odds = odds_against(self.sharpness * logits).nan_to_num()
+        # Nothing shows how sure the head is of a class with no examples, so it is believed if it is likely right.
+        odds = odds.minimum(self.centre[ODDS]).where(self.unmet[best] & (odds < 0), odds)
+        scores = self._combine(distances, odds)
         return scores / (threshold(self.known, false_alarms) + ROUNDING)
 
     def _combine(self, distances: Tensor, odds: Tensor) -> Tensor:

@@ -46,15 +46,20 @@ class Directions(Estimator):
 
     def solve(self, head: Extended, moments: Moments, shrinkage: float) -> dict[str, Tensor]:
         """Directions of length one where the classes' shared covariance is white, from a centre among the classes."""
-        counts, rows, met = moments.counts, head.adopted.weight, moments.counts > 0
+        counts, met = moments.counts, moments.counts > 0
         # The origin stands in for the classes that have no examples. Without it, a lone class would be the centre.
         centre = moments.means[met].sum(0) / (met.sum() + 1)
-        towards, guessed = (moments.means - centre) * met[:, None], counts[: len(rows)] < FEWEST_FOR_A_MEAN
-        # Softmax ignores what all rows share.
-        towards[: len(rows)][guessed] = (rows - rows.mean(0))[guessed]
+        towards = (moments.means - centre) * met[:, None]
+        # A merged class's mean need not stand for each of its rows.
+        merged = (head.sources < len(head.owners) + len(head.later)).sum(1) > 1
+        guessed = ((counts < FEWEST_FOR_A_MEAN) | merged)[head.owners]
+        guards = towards[head.owners].where(~guessed[:, None], head.adopted.weight - head.shared)
         whitener = solvers.whitener(moments, shrinkage) * (counts.sum() - met.sum()).clamp(min=1).sqrt()
-        weight = F.normalize(towards @ whitener.T) @ whitener
-        return {"reach.weight": weight, "reach.bias": -weight @ centre, "guessed": guessed.float()}
+        solution = {"guessed": guessed.float()}
+        for name, directions in {"guards": guards, "reach": towards[head.later]}.items():
+            weight = F.normalize(directions @ whitener.T) @ whitener
+            solution |= {f"{name}.weight": weight, f"{name}.bias": -weight @ centre}
+        return solution
 
 
 class Adopt(ClosedForm):
@@ -87,10 +92,10 @@ class Adopt(ClosedForm):
         self._solve_as_chosen(net)
         head, labels = _head(net), task.held_out.labels.to(net.device)
         head.favour.fill_(self.recipe[AdoptSpec].favour)
-        old, self.choices = len(head.guessed), []
-        if not 0 < old < len(net.classes):
+        self.choices = []
+        if not (len(head.owners) and len(head.later)):
             return
-        features, is_new = net.all_features(task.held_out).to(net.device), labels >= old
+        features, is_new = net.all_features(task.held_out).to(net.device), torch.isin(labels, head.later)
         if is_new.any() and _stand_for_the_old(head, labels[~is_new]):
             _fit(head, features, labels)
             self.measured.fill_(True)
@@ -104,13 +109,14 @@ class Adopt(ClosedForm):
 
     def keeps_temperature(self, net: Net) -> bool:
         """One that new classes alone have set would spoil the checkpoint's own confidences."""
-        return len(_head(net).guessed) > 0 and not self.measured
+        return len(_head(net).owners) > 0 and not self.measured
 
     def join(self, net: Net, parts: Sequence[tuple[ClosedForm, Net, Tensor, int]], held_out: Examples) -> None:
-        rows = _head(net).adopted.weight
-        for _, own, places, _ in parts:
-            if not torch.equal(_head(own).adopted.weight, rows) or places[: len(rows)].tolist() != [*range(len(rows))]:
+        head = _head(net)
+        for theirs, places in [(_head(own), places.to(net.device)) for _, own, places, _ in parts]:
+            if not (theirs.adopted.weight.equal(head.adopted.weight) and places[theirs.owners].equal(head.owners)):
                 raise PerdureError("Adopted models merge only if their checkpoints have the same head and class names.")
+            head.arrange(torch.cat([head.later, places[theirs.later]]))
         super().join(net, parts, held_out)
 
 
@@ -122,30 +128,32 @@ def _head(net: Net) -> Extended:
 
 def _stand_for_the_old(head: Extended, labels: Tensor) -> bool:
     """The caution acts on guessed directions, so where there are any, their classes must be among the examples."""
-    guessed = head.guessed > 0
-    wanted = guessed if guessed.any() else ~guessed
-    labels = labels[wanted[labels]]
-    return len(labels) >= ENOUGH_EXAMPLES and len(labels.unique()) >= min(ENOUGH_CLASSES, int(wanted.sum()))
+    old = ~torch.isin(head.owners, head.later)
+    guessed = old & (head.guessed > 0)
+    wanted = head.owners[guessed if guessed.any() else old].unique()
+    labels = labels[torch.isin(labels, wanted)]
+    return len(labels) >= ENOUGH_EXAMPLES and len(labels.unique()) >= min(ENOUGH_CLASSES, len(wanted))
 
 
 def _usual_caution(head: Extended, features: Tensor) -> float:
     """Lowered if the later classes would win too few of their own examples."""
-    reaches, least = head.reach(features), LEAST_WON * len(features)
+    reaches, least = head.reaches(features), LEAST_WON * len(features)
     fair = (x for x in CAUTIONS if 0 <= x <= CAUTION and (head.leads(reaches, x).amax(1) > 0).sum() >= least)
     return max(fair, default=0.0)
 
 
 def _fit(head: Extended, features: Tensor, labels: Tensor) -> None:
     """The caution and the sharpness with the least log loss, with each side weighted by its number of classes."""
-    old, reaches, logits = len(head.guessed), head.reach(features), head.adopted(features)
-    is_new, others = labels >= old, logits.logsumexp(1) - logits.amax(1)
-    weights = torch.where(is_new, (reaches.shape[1] - old) / is_new.sum(), old / (~is_new).sum())
+    reaches, logits = head.reaches(features), head.adopted(features)
+    logits, is_own = logits - logits.amax(1, keepdim=True), labels[:, None] == head.later
+    (is_new, column), others = is_own.max(1), logits.logsumexp(1)
+    own_rows = logits.where(labels[:, None] == head.owners, -torch.inf).logsumexp(1)
+    weights = torch.where(is_new, len(head.later) / is_new.sum(), len(head.owners) / (~is_new).sum())
     leads = {caution: head.leads(reaches, caution) for caution in CAUTIONS}
 
     def loss(pair: tuple[float, float]) -> float:
-        """Less the old examples' own logits, which neither number changes."""
         later = pair[1] * leads[pair[0]]
-        own = later.gather(1, (labels - old).clamp(min=0)[:, None])[:, 0] * is_new
+        own = torch.logaddexp(own_rows, later.gather(1, column[:, None])[:, 0].where(is_new, -torch.inf))
         return float(weights @ (torch.logaddexp(others, later.logsumexp(1)) - own))
 
     caution, sharpness = min(product(CAUTIONS, SHARPNESSES), key=loss)
