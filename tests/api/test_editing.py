@@ -127,6 +127,17 @@ def test_a_trained_head_answers_for_both_of_two_unlike_classes(model, method):
     assert (figures.before, figures.after) == (1, 1)
 
 
+def test_data_with_a_former_name_is_told_todays(model, caplog):
+    teach(model, "abcd")
+    perdure.merge_classes(model, "a", "b")
+    perdure.rename_class(model, "b", "z")
+    perdure.drop_classes(model, "c")
+    assert perdure.evaluate(model, *vectors("acd", 3, seed=1)).unknown_classes == ["a", "c"]
+    assert "merge, 'a' is now 'z'. Relabel" in caplog.text
+    assert teach(model, "b", each=2, seed=2).new_classes == ["b"]
+    assert "merge, 'b' is now 'z'. Fresh examples" in caplog.text
+
+
 def test_history_tasks_and_retries_follow_the_edits(model, tmp_path):
     for names in ("ab", "cd", "e"):
         teach(model, names)

@@ -12,6 +12,7 @@ from torch import nn
 
 from perdure import progress
 from perdure.api.arguments import as_model, as_path, check_data, check_flags, check_names
+from perdure.api.former_names import note_former_names
 from perdure.api.results import Learned
 from perdure.api.tracking import Place, Trackers
 from perdure.data.cuts import Cuts
@@ -113,6 +114,9 @@ def learn(
             check_case(given.classes, (*learner.net.classes, *source.classes))
         for note in (*source.notes, *(given.notes if given else ())):
             progress.note(note)
+        if not new:
+            names = (*source.classes, *(given.classes if given else ()))
+            note_former_names(writer, version, names, "Fresh examples under a former name count as another class's.")
         had_probe = not new and version.files.probe is not None
         cuts = Cuts(source, learner.net.backbone)
         given = Cuts(given, learner.net.backbone, "texts of the holdout").source if given else None

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from perdure import progress
 from perdure.api.arguments import as_count, as_model, check_data, check_flags, check_names
 from perdure.api.evaluation import evaluation, mistakes
+from perdure.api.former_names import note_former_names
 from perdure.api.results import Choice, Evaluation, Prediction, Predictions
 from perdure.auditing import answers
 from perdure.auditing.evidence import Baseline
@@ -126,6 +127,7 @@ class Model:
         check_case(source.classes, self.classes)
         positions = {name: position for position, name in enumerate(self.classes)}
         unknown = [name for name in source.classes if name not in positions]
+        note_former_names(self._store, self._version, unknown, "Relabel those examples to have them counted.")
         now, before, novelties, wrong, parent = [], [], [], [], None
         cuts = Cuts(source, self._net.backbone)
         if len(unknown) < len(source.classes):

@@ -252,19 +252,22 @@ def classes(
     """List the class names in output order, or edit them."""
     if sum(map(bool, (rename, merge, drop, add))) > 1:
         raise PerdureError("--rename, --merge, --drop and --add each make a version. Give one at a time.")
+    done = ""
     if merge:
-        tell(show_merges.edited(perdure.merge_classes(model, *merge, device=device)))
+        done = show_merges.edited(perdure.merge_classes(model, *merge, device=device))
     if drop:
-        tell(show_merges.edited(perdure.drop_classes(model, drop, device=device)))
-        tell("Earlier versions still hold what was dropped, so that you can roll back. `perdure prune` deletes them.")
+        done = show_merges.edited(perdure.drop_classes(model, drop, device=device))
+        done += "\nEarlier versions still hold what was dropped, so you can roll back. `perdure prune` deletes them."
     if rename:
-        tell(f"Version {perdure.rename_class(model, *rename)} is current.")
+        done = f"Version {perdure.rename_class(model, *rename)} is current."
     if add:
         result = perdure.add_classes(model, add, device=device)
         answer([json.dumps(result.model_dump(mode="json"))] if as_json else show_merges.merged(result))
         return
     names = perdure.classes(model)
     answer([json.dumps({"classes": names})] if as_json else map(plain, names))
+    if done:
+        tell(done)  # last, where a long list cannot push it off the screen
 
 
 @app.command()

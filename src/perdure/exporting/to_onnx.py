@@ -16,6 +16,7 @@ CHECKED, CHECKED_INT8, FEWEST_INT8 = 16, 256, 10
 CLOSE = 0.05
 """In probability. Two libraries' resizing can differ by a grey level, and a wrong graph differs by far more."""
 LEAST_AGREEMENT = 0.97
+OTHERWISE = "--format safetensors exports the weights of any model."
 
 
 class Checked(NamedTuple):
@@ -30,9 +31,13 @@ class Checked(NamedTuple):
 def convert(store: Store, version: Version, net: Net, int8: bool, tokenizer_name: str) -> Checked:
     backbone = net.backbone
     if backbone.intake.kind == "text" and not isinstance(backbone, TextBackbone):
-        raise PerdureError("This backbone has no tokenizer to export. ONNX takes text backbones from Hugging Face.")
+        raise PerdureError(
+            f"This backbone has no tokenizer to export. ONNX takes text backbones from Hugging Face.\n{OTHERWISE}"
+        )
     if backbone.intake.kind == "text" and type(net.head).read is not Head.read:
-        raise PerdureError(f"A model of texts with the recipe {version.recipe['method']} cannot be exported to ONNX.")
+        raise PerdureError(
+            f"A model of texts with the recipe {version.recipe['method']} cannot be exported to ONNX.\n{OTHERWISE}"
+        )
     items = _probe(store, version, net, int8)
     tokenizer = standalone(backbone) if isinstance(backbone, TextBackbone) else None
     try:
@@ -43,8 +48,7 @@ def convert(store: Store, version: Version, net: Net, int8: bool, tokenizer_name
     except Exception as error:  # torch, onnx and onnxruntime each have their own
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
         raise PerdureError(
-            f"This model ({version.recipe['method']}) cannot be exported to ONNX: {cause}\n"
-            "--format safetensors exports the weights of any model."
+            f"This model ({version.recipe['method']}) cannot be exported to ONNX: {cause}\n{OTHERWISE}"
         ) from error
     agreed, gap = int((ours.argmax(1) == exported.argmax(1)).sum()), abs(ours - exported).max()
     if int8 and agreed < LEAST_AGREEMENT * len(items):
