@@ -3,13 +3,13 @@ import re
 import subprocess
 import sys
 import tomllib
-from pathlib import Path
 
 from api.journeys import folder
+from manual.pages import page
 
 import perdure
 
-PAGE = (Path(__file__).parents[1] / "docs/new-method.md").read_text()
+PAGE = page("new-method.md")
 
 
 def python(where, *words):
