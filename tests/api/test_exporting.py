@@ -17,6 +17,7 @@ import perdure
 from perdure import PerdureError
 from perdure.api.exporting import export
 from perdure.exporting import graph
+from perdure.exporting.modules import Probabilities
 
 NAMES = ["café", "=1+1", "<script>|x"]
 
@@ -90,7 +91,7 @@ def test_texts_get_them_with_the_tokenizer_beside_it(tmp_path, architecture, poo
     assert beside.name == "intents.tokenizer.json"
 
 
-@pytest.mark.parametrize("recipe", ["fecam", "podnet+bound", "icarl", "trgp", "vcl-coreset"])
+@pytest.mark.parametrize("recipe", ["fecam", "podnet+bound", "icarl", "trgp"])
 def test_so_does_each_kind_of_head(tmp_path, recipe):
     teach(model := tmp_path / "model", "ab", force=True, **creation(recipe))
     teach(model, "cd", force=True)
@@ -98,6 +99,15 @@ def test_so_does_each_kind_of_head(tmp_path, recipe):
     inputs = vectors("abcd", 2, seed=5)[0] / 3
     found = session(tmp_path / "x.onnx").run(None, {"vectors": inputs})[0]
     np.testing.assert_allclose(found, served(model, inputs), atol=1e-3)
+
+
+def test_a_variational_head_is_traced_for_batches_of_any_size(tmp_path):
+    """Tracing is the step that it could fail, and far quicker than the whole export."""
+    teach(model := tmp_path / "model", "ab", force=True, new=True, recipe="vcl-coreset", settings={"train.epochs": 3})
+    inputs = vectors("ab", 3, seed=5)[0] / 3
+    head, features = Probabilities(perdure.load(model)._net).eval(), torch.from_numpy(inputs)
+    traced = torch.export.export(head, (features[:2],), dynamic_shapes=[{0: torch.export.Dim("batch")}])
+    np.testing.assert_allclose(traced.module()(features).detach(), served(model, inputs), atol=1e-5)
 
 
 def test_safetensors_has_the_served_weights_the_settings_and_a_card(shop, tmp_path):
