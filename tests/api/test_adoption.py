@@ -142,9 +142,11 @@ def test_models_merge_after_one_has_merged_a_class_of_its_own_into_an_old_one(tm
     assert perdure.predict(both, noisy("a", 50, seed=9)[0]).unknown_share < 0.2
 
 
-@pytest.mark.parametrize("names", ["x", NEW])
-def test_inputs_of_the_checkpoints_classes_are_not_marked_unknown(tmp_path, deployed, names):
-    """New classes that are far easier than the old ones must not set the scale of the head's doubt."""
+@pytest.mark.parametrize(("names", "scale"), [("x", 0.2), (NEW, 1)])
+def test_inputs_of_the_checkpoints_classes_are_not_marked_unknown(tmp_path, deployed, names, scale):
+    """New classes that are far easier than the old ones set neither the temperature nor the doubt that is usual."""
+    checkpoints.read("deployed").weight.mul_(scale)
+    checkpoints.read("deployed").bias.mul_(scale)
     perdure.learn(model := tmp_path / "model", *vectors(names, 90), new=True, checkpoint="deployed")
     assert perdure.predict(model, noisy(OLD, 50, seed=9)[0]).unknown_share < 0.15
 

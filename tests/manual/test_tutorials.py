@@ -1,4 +1,5 @@
 import csv
+import gc
 from pathlib import Path
 
 import pytest
@@ -22,7 +23,8 @@ def test_the_catalogue_goes_as_its_tutorial_says():
     assert [mark.lower() for mark in marks].count("true") > len(marks) / 3
 
 
-def test_the_experiment_goes_as_its_tutorial_says():
+def test_the_experiment_goes_as_its_tutorial_says(monkeypatch):
+    monkeypatch.setattr(gc, "collect", lambda: 0)  # after each run of a grid, it would take longer than the run
     follow("tutorial-research.md")
     assert perdure.audit("bounded").setup.method == "er+bound"
     assert all("finetune" in Path(f"study.{suffix}").read_text("utf-8") for suffix in ("html", "tex"))
