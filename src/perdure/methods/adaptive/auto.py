@@ -13,6 +13,7 @@ from perdure.core.regrouping import Regrouping
 from perdure.core.stage import Do, Stage
 from perdure.core.state import assign
 from perdure.core.task import Examples, Task
+from perdure.errors import PerdureError
 from perdure.methods.adaptive.adapting import Adapting, AdaptSpec
 from perdure.methods.frozen.class_means import MeansEstimator
 from perdure.methods.frozen.closed_form import ClosedForm, option
@@ -28,10 +29,12 @@ from perdure.settings.spec import FIXED, General, ProbeSpec, Section
 
 LARGEST_SHARE = 0.5
 """Of a later batch's training, however large the batch. Means cannot be carried much further."""
+LEAST_TO_REFOCUS = 0.25
+"""After a smaller share, most means would have to be carried too far for another focus to win."""
 FALLBACK = 1 / 3
 """What is left of the share for a second try."""
-ERRORS, TRIFLE = 2.0, 0.01
-"""One log loss is clearly above another if it is by this trifle, and so many standard errors."""
+TRIFLE = 0.01
+"""One log loss is clearly above another if it is by this much, and a standard error more."""
 
 
 class AutoSpec(Section):
@@ -68,6 +71,10 @@ class Auto(Adapting):
         self.summaries = Summaries()
         self._lda = self._estimators[LdaEstimator.name]
 
+    @property
+    def confidential(self) -> bool:
+        return len(self.summaries) > 0
+
     @staticmethod
     def carries(recipe: Recipe) -> bool:
         """Whether the backbone may move once there are old classes. Only a probe's inputs can show what that does."""
@@ -83,10 +90,10 @@ class Auto(Adapting):
         solving = super().plan(net, task)
         if not self.moves(net, task.index):
             return solving
-        if self.carries(self.recipe):
+        if self.carries(self.recipe) and len(self.summaries) == task.known:
             solving.append(Do("summarise", "consolidate", self._summarise))
-        if len(net.classes) < 2 or (task.known and not (task.held_out.labels < task.known).any()):
-            return [Do("stay", "prepare", self._stay), *solving]
+        if why := self._obstacle(net, task):
+            return [Do("stay", "prepare", lambda *_: self.choices.append(f"no adaptation, since {why}")), *solving]
         return [Do("focus", "prepare", self._focus), self.adaptation(net), Do("merge", "learn", self._merge), *solving]
 
     def grow(self, net: Net, task: Task) -> None:
@@ -102,6 +109,11 @@ class Auto(Adapting):
 
     def move(self, net: Net, weights: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
         """Give the backbone these weights, and carry the statistics along. Returns the means before and after."""
+        if not len(self.summaries):
+            raise PerdureError(
+                "The models differ in their last blocks, and one of them has no way to move its classes to another "
+                "block, since its probe was pruned. To merge such models, create them with --set auto.adapts=false."
+            )
         before, means = self.summaries.features(_vit(net)), self._lda.means
         assign(net.backbone, weights)
         self._carry(net, self.summaries.features(_vit(net)) - before)
@@ -109,8 +121,9 @@ class Auto(Adapting):
 
     def join(self, net: Net, parts: Sequence[tuple[ClosedForm, Net, Tensor, int]], held_out: Examples) -> None:
         self.choices = []
-        if len(self.summaries) and len(parts) > 1:
-            own = [(cast(Auto, method).summaries, places) for method, _, places, sign in parts if sign > 0]
+        own = [(cast(Auto, method).summaries, places) for method, _, places, sign in parts if sign > 0]
+        self.summaries = Summaries()
+        if all(len(summaries) for summaries, _ in own):
             self.summaries.pool(_vit(net), own, len(net.classes))
         super().join(net, parts, held_out)
 
@@ -119,9 +132,12 @@ class Auto(Adapting):
             self.summaries.pool(_vit(net), [(self.summaries, regrouping.places)], len(regrouping.classes))
         super().regroup(net, regrouping)
 
-    def _stay(self, net: Net, task: Task) -> None:
-        why = "no old class has a held-out example" if task.known and len(net.classes) > 1 else "there is one class"
-        self.choices = [f"no adaptation, since {why}"]
+    def _obstacle(self, net: Net, task: Task) -> str | None:
+        if len(self.summaries) < task.known:
+            return "the old classes' summaries were pruned with the probe"
+        if task.known and not (task.held_out.labels < task.known).any():
+            return "no old class has a held-out example"
+        return "there is one class" if len(net.classes) < 2 else None
 
     def _focus(self, net: Net, task: Task) -> None:
         """Where the examples do not clearly say otherwise, the focus stays as it is."""
@@ -129,7 +145,7 @@ class Auto(Adapting):
         self.pending.put({"old means": self._lda.means})
         before = self.summaries.features(vit)
         kept = self._trial(net, task, before)
-        if self.recipe[General].focus is None:
+        if self.recipe[General].focus is None and self._share(task) >= LEAST_TO_REFOCUS:
             vit.focus.copy_(1 - vit.focus)
             other = self._trial(net, task, before)
             if _clearly_above(kept.losses, other.losses):
@@ -146,8 +162,7 @@ class Auto(Adapting):
         vit, before, losses = _vit(net), self.pending["features"], self.pending["losses"].cpu()
         stable = {name: self.pending[f"backbone.{name}"] for name in vit.last(1)}
         plastic = {name: vit.state_dict()[name].clone() for name in stable}
-        old = float(self._lda.counts.sum())
-        usual = min(len(task.train) / (len(task.train) + old), LARGEST_SHARE) if old else 1.0
+        usual = min(self._share(task), LARGEST_SHARE) if task.known else 1.0
         for share in (usual, FALLBACK * usual):
             assign(vit, between(stable, plastic, share))
             found = self._trial(net, task, before).losses
@@ -160,6 +175,10 @@ class Auto(Adapting):
             self.choices.append("none of the last block's training" + _figures(losses, found, "with some"))
         self.carried = self.pending["old means"], self._lda.means
         self.pending.clear()
+
+    def _share(self, task: Task) -> float:
+        """The batch's, of all the examples so far."""
+        return len(task.train) / max(len(task.train) + float(self._lda.counts.sum()), 1)
 
     def _trial(self, net: Net, task: Task, before: Tensor) -> _Trial:
         """`before` are the summaries' features that the stored means go with."""
@@ -192,7 +211,7 @@ def _vit(net: Net) -> Vit:
 
 def _clearly_above(losses: Tensor, others: Tensor) -> bool:
     gaps = losses - others
-    return len(gaps) >= ENOUGH_EXAMPLES and bool(gaps.mean() - ERRORS * gaps.std() / len(gaps) ** 0.5 > TRIFLE)
+    return len(gaps) >= ENOUGH_EXAMPLES and bool(gaps.mean() - gaps.std() / len(gaps) ** 0.5 > TRIFLE)
 
 
 def _figures(chosen: Tensor, other: Tensor, otherwise: str) -> str:
