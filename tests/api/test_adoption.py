@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from api.journeys import folder, pictures, run, snapshot, table, vectors
-from api.test_exporting import served, session
+from api.test_exporting import served, traced
 from nets import classifiers
 from nets.backbone_checks import offline
 from sklearn.linear_model import LogisticRegression
@@ -151,13 +151,11 @@ def test_inputs_of_the_checkpoints_classes_are_not_marked_unknown(tmp_path, depl
     assert perdure.predict(model, noisy(OLD, 50, seed=9)[0]).unknown_share < 0.15
 
 
-def test_an_edited_model_exports(tmp_path, deployed):
+def test_an_edited_head_is_traced_for_export(tmp_path, deployed):
     adopt(model := tmp_path / "model")
     perdure.merge_classes(model, "a", "x")
-    perdure.export(model, tmp_path / "model.onnx")
     inputs = noisy(OLD + NEW, 2, seed=9)[0]
-    found = session(tmp_path / "model.onnx").run(None, {"vectors": inputs})[0]
-    np.testing.assert_allclose(found, served(model, inputs), atol=1e-3)
+    np.testing.assert_allclose(traced(model, inputs), served(model, inputs), atol=1e-5)
 
 
 def test_a_dry_run_leaves_no_folder(tmp_path, deployed):

@@ -27,6 +27,13 @@ def served(model, inputs):
     return np.array([[dict(x.top)[name] for name in names] for x in perdure.predict(model, inputs, top=len(names))])
 
 
+def traced(model, features):
+    """The head's answers once traced, which is the step that it could fail, and far quicker than a whole export."""
+    head, features = Probabilities(perdure.load(model)._net).eval(), torch.from_numpy(features)
+    program = torch.export.export(head, (features[:2],), dynamic_shapes=[{0: torch.export.Dim("batch")}])
+    return program.module()(features).detach()
+
+
 def session(path):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
@@ -102,12 +109,9 @@ def test_so_does_each_kind_of_head(tmp_path, recipe):
 
 
 def test_a_variational_head_is_traced_for_batches_of_any_size(tmp_path):
-    """Tracing is the step that it could fail, and far quicker than the whole export."""
     teach(model := tmp_path / "model", "ab", force=True, new=True, recipe="vcl-coreset", settings={"train.epochs": 3})
     inputs = vectors("ab", 3, seed=5)[0] / 3
-    head, features = Probabilities(perdure.load(model)._net).eval(), torch.from_numpy(inputs)
-    traced = torch.export.export(head, (features[:2],), dynamic_shapes=[{0: torch.export.Dim("batch")}])
-    np.testing.assert_allclose(traced.module()(features).detach(), served(model, inputs), atol=1e-5)
+    np.testing.assert_allclose(traced(model, inputs), served(model, inputs), atol=1e-5)
 
 
 def test_safetensors_has_the_served_weights_the_settings_and_a_card(shop, tmp_path):
