@@ -17,6 +17,7 @@ import perdure
 from perdure import PerdureError
 from perdure.api.exporting import export
 from perdure.exporting import graph
+from perdure.exporting.modules import Probabilities
 
 NAMES = ["café", "=1+1", "<script>|x"]
 
@@ -24,6 +25,13 @@ NAMES = ["café", "=1+1", "<script>|x"]
 def served(model, inputs):
     names = perdure.classes(model)
     return np.array([[dict(x.top)[name] for name in names] for x in perdure.predict(model, inputs, top=len(names))])
+
+
+def traced(model, features):
+    """The head's answers once traced, which is the step that it could fail, and far quicker than a whole export."""
+    head, features = Probabilities(perdure.load(model)._net).eval(), torch.from_numpy(features)
+    program = torch.export.export(head, (features[:2],), dynamic_shapes=[{0: torch.export.Dim("batch")}])
+    return program.module()(features).detach()
 
 
 def session(path):
@@ -98,6 +106,12 @@ def test_so_does_each_kind_of_head(tmp_path, recipe):
     inputs = vectors("abcd", 2, seed=5)[0] / 3
     found = session(tmp_path / "x.onnx").run(None, {"vectors": inputs})[0]
     np.testing.assert_allclose(found, served(model, inputs), atol=1e-3)
+
+
+def test_a_variational_head_is_traced_for_batches_of_any_size(tmp_path):
+    teach(model := tmp_path / "model", "ab", force=True, new=True, recipe="vcl-coreset", settings={"train.epochs": 3})
+    inputs = vectors("ab", 3, seed=5)[0] / 3
+    np.testing.assert_allclose(traced(model, inputs), served(model, inputs), atol=1e-5)
 
 
 def test_safetensors_has_the_served_weights_the_settings_and_a_card(shop, tmp_path):
