@@ -147,9 +147,9 @@ def test_training_that_harms_the_held_out_examples_is_undone(tmp_path, backbone)
 
 @pytest.mark.parametrize("centred", [True, False])
 def test_the_focus_goes_where_the_classes_differ(tmp_path, backbone, centred):
-    chance, labels = np.random.default_rng(0), np.arange(4).repeat(60)
-    marks = chance.integers(115, 140, (4, 1, 1, 3))[labels] + chance.integers(-3, 3, (240, 1, 1, 3))
-    stripe, noise = abs(np.arange(32) - 15.5) < 8, chance.integers(256, size=(240, 1, 1, 3))
+    chance, labels = np.random.default_rng(0), np.arange(8).repeat(60)
+    marks = chance.integers(90, 170, (8, 1, 1, 3))[labels] + chance.integers(-3, 3, (480, 1, 1, 3))
+    stripe, noise = abs(np.arange(32) - 15.5) < 8, chance.integers(256, size=(480, 1, 1, 3))
     images = np.where((stripe[:, None] & stripe)[..., None] == centred, marks, noise).astype(np.uint8)
     create(tmp_path / "m", backbone, ([*map(Image.fromarray, images)], labels))
     assert opened(tmp_path / "m").net.backbone.focus == centred
