@@ -15,6 +15,8 @@ def run() -> None:
         # By default torch's threads spin for so long that one busy core makes them three times slower.
         # A tenth of this count would put them to sleep a hundred times in every training step.
         os.environ.setdefault("GOMP_SPINCOUNT", "30000")
+    # Pydantic would read the metadata of every installed package, in search of plugins that perdure has no use for.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     # Pillow would speak of an attack, just before the message that names the image and the limit.
     warnings.filterwarnings("ignore", "Image size .* exceeds limit")
     allocator.keep_freed_memory()

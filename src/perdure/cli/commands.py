@@ -1,21 +1,20 @@
-"""The commands and their options."""
+"""The commands and their options. Each imports what it prints with, so that none waits for another's libraries."""
 
 import json
 import os
-from typing import Annotated, cast
+from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 from typer import Argument, Option
 
 import perdure
-from perdure.api import sheets
-from perdure.api.arguments import as_path
-from perdure.auditing.runs import Preset, Scenario
-from perdure.cli import show, show_audits, show_merges
 from perdure.cli.completion import recipes
 from perdure.cli.text import answer, plain, table, tell
 from perdure.errors import PerdureError
 from perdure.launcher import launched_rank
+
+if TYPE_CHECKING:
+    from perdure.auditing.runs import Preset, Scenario
 
 REFUSED = 3
 app = typer.Typer(
@@ -98,6 +97,8 @@ def learn(
     as_json: Json = False,
 ) -> None:
     """Learn a batch, unless it harms the old classes."""
+    from perdure.cli import show
+
     result = perdure.learn(
         model,
         data,
@@ -138,6 +139,10 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """Classify inputs: one line each, in order."""
+    from perdure.api import sheets
+    from perdure.api.arguments import as_path
+    from perdure.cli import show
+
     if not inputs and not text:
         raise PerdureError("There is nothing to predict. Name images, folders or a table, or give --text.")
     paths = [as_path(name, "INPUT") for name in inputs or ()]
@@ -178,6 +183,10 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Measure accuracy on labelled data, class by class."""
+    from perdure.api import sheets
+    from perdure.api.arguments import as_path
+    from perdure.cli import show
+
     sheet = None if csv is None else sheets.place_for_mistakes(csv, model, as_path(data, "DATA"))
     result = perdure.evaluate(
         model,
@@ -197,6 +206,8 @@ def evaluate(
 @app.command()
 def log(model: Model, as_json: Json = False) -> None:
     """Show every version, refusal and rollback."""
+    from perdure.cli import show
+
     result = perdure.log(model)
     answer([json.dumps(result.model_dump(mode="json"))] if as_json else show.log(result))
 
@@ -220,6 +231,8 @@ def prune(
     probe: Annotated[bool, Option("--probe", help="Delete their probe too.")] = False,
 ) -> None:
     """Delete the weights and stored inputs of old versions, for good."""
+    from perdure.cli import show
+
     answer(show.pruned(perdure.prune(model, keep=keep, probe=probe)))
 
 
@@ -250,6 +263,8 @@ def classes(
     as_json: Json = False,
 ) -> None:
     """List the class names in output order, or edit them."""
+    from perdure.cli import show_merges
+
     if sum(map(bool, (rename, merge, drop, add))) > 1:
         raise PerdureError("--rename, --merge, --drop and --add each make a version. Give one at a time.")
     if merge:
@@ -283,6 +298,8 @@ def merge(
     as_json: Json = False,
 ) -> None:
     """Join models that were taught different classes."""
+    from perdure.cli import show_merges
+
     result = perdure.merge(out, *models, rule=rule, scale=scale, device=device)
     answer([json.dumps(result.model_dump(mode="json"))] if as_json else show_merges.merged(result))
 
@@ -307,13 +324,15 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Run a recipe on a benchmark and audit it. Repeat it to resume."""
+    from perdure.cli import show_audits
+
     result = perdure.run(
         recipe,
         benchmark,
         out,
         data=data,
-        scenario=cast(Scenario | None, scenario),
-        preset=cast(Preset, preset),
+        scenario=cast("Scenario | None", scenario),
+        preset=cast("Preset", preset),
         seed=seed,
         settings=_pairs(settings),
         input_column=input_column,
@@ -341,6 +360,8 @@ def grid(
     as_json: Json = False,
 ) -> None:
     """Do many runs and compare them. Finished runs are skipped."""
+    from perdure.cli import show_audits
+
     result = perdure.grid(
         file,
         out,
@@ -364,6 +385,9 @@ def audit(
     as_json: Json = False,
 ) -> None:
     """Tell what runs learned from what they retained, and compare them."""
+    from perdure.api.arguments import as_path
+    from perdure.cli import show_audits
+
     result = perdure.compare(*paths)
     alone = len(paths) == 1 and result.runs[0].path == str(as_path(paths[0], "PATH"))
     whole = result.runs[0] if alone else result

@@ -1,12 +1,15 @@
 """Results as lines for a person to read."""
 
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from perdure.api.results import Choice, Evaluation, Learned, Log, Mistake, Prediction, Predictions
 from perdure.auditing.verdict import METRIC_NAMES, Slip, Verdict
 from perdure.cli.text import counted, plain, table
 from perdure.errors import listing, numbers
-from perdure.store.pruning import Pruned
+
+if TYPE_CHECKING:
+    from perdure.store.pruning import Pruned
 
 MOST_ROWS, MOST_CHARACTERS = 12, 80
 

@@ -1,14 +1,15 @@
 """Backbones by name: fetched once when a model is created, and rebuilt from the store ever after."""
 
 import re
-from collections.abc import Mapping
-from contextlib import nullcontext, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 import torch
 from pydantic import ValidationError
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from perdure.core.net import Backbone
 from perdure.core.state import restore
@@ -160,13 +161,28 @@ def build(description: dict[str, Any], weights: Mapping[str, Tensor]) -> Backbon
     spec_type, backbone_type = FAMILIES[family]
     spec = spec_type.model_validate(description)
     # Libraries' networks compute buffers that they do not store, so only ours can skip initialisation.
-    with torch.device("meta") if family in ("vit", "clip", "bert") else nullcontext():
+    with _blank() if family in ("vit", "clip", "bert") else nullcontext():
         backbone = backbone_type(spec)
     slots = backbone.state_dict()
     if misfits := [key for key in slots if key in weights and not _fits(weights[key], slots[key])]:
         raise ValueError(f"the weights {listing(misfits)} have the wrong shape or type")
     restore(backbone, weights)
     return backbone
+
+
+class _Undrawn(TorchFunctionMode):
+    """Skips `torch.nn.init`. To draw numbers on the meta device, torch imports SymPy, which takes a second."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        skipped = getattr(func, "__module__", None) == nn.init.__name__
+        return kwargs["tensor"] if skipped else func(*args, **(kwargs or {}))
+
+
+@contextmanager
+def _blank() -> Iterator[None]:
+    """Inside, layers are made with shapes and no values."""
+    with torch.device("meta"), _Undrawn():
+        yield
 
 
 def _fits(tensor: Tensor, slot: Tensor) -> bool:

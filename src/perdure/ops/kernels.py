@@ -67,14 +67,19 @@ class PackedLinear(nn.Module):
         self.weight, self.bias = layer.weight, layer.bias
         self.in_features, self.out_features = layer.in_features, layer.out_features
         self.dtype = dtype
-        self.onednn = _onednn(layer.weight.detach().flatten()[:1].to(dtype))
+        # With AVX2 alone, MKL's products are a tenth faster than oneDNN's, and torch's GELU takes a third of the time.
+        wide = torch.backends.cpu.get_cpu_capability() == "AVX512"
+        self.onednn = wide and _onednn(layer.weight.detach().flatten()[:1].to(dtype))
         self.offset = None if layer.bias is None else layer.bias.detach().to(dtype)
 
     @cached_property
     def packed(self) -> Tensor:
         """Made on first use, since a pass may skip the layer: behind a cached prefix, or in CLIP's text tower."""
         weight = self.weight.detach().to(self.dtype).contiguous()
-        return torch.ops.mkldnn._reorder_linear_weight(weight, 1024) if self.onednn else weight
+        if self.onednn:
+            return torch.ops.mkldnn._reorder_linear_weight(weight, 1024)
+        # MKL's rounding can depend on how its operands are aligned, which only a fresh tensor settles.
+        return weight.clone() if weight.is_cpu else weight
 
     def forward(self, x: Tensor, gelu: bool = False) -> Tensor:
         if not isinstance(self.weight, nn.Parameter):  # torch.func has put other weights in its place

@@ -5,6 +5,7 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -29,17 +30,15 @@ class Store:
 
     def read(self, name: str) -> bytes:
         """A stored file, checked against the hash that names it."""
-        path = self.path / name
-        with explained(f"read {path}", "Restore that file from a backup, or check its permissions."):
-            try:
-                content = path.read_bytes()
-            except FileNotFoundError as error:
-                if self._is_behind():
-                    raise OvertakenError(f"{self.path} was pruned while it was being read. Try again.") from error
-                raise
-        if hashlib.sha256(content).hexdigest() != path.stem:
-            raise PerdureError(f"{path} is damaged: its content has changed. Restore it from a backup.")
+        with self._reading(name) as path:
+            content = path.read_bytes()
+        _check_hash(path, hashlib.sha256(content).hexdigest())
         return content
+
+    def verify(self, name: str) -> None:
+        """The same check, without holding the file in memory."""
+        with self._reading(name) as path, path.open("rb") as file:
+            _check_hash(path, hashlib.file_digest(file, "sha256").hexdigest())
 
     def version(self, number: int | None = None) -> Version:
         """The version with this number, or the current one."""
@@ -97,7 +96,7 @@ class Store:
         """Raise unless all that serves and goes on from a version is intact, its probe aside."""
         files = version.files
         for name in filter(None, (files.backbone, files.top, files.head, files.method, files.ledger, files.answers)):
-            self.read(name)
+            self.verify(name)
 
     def steadily[Result](self, read: Callable[[Store], Result]) -> Result:
         """What `read` makes of the model. If a prune overtakes it, it starts again on the model as it is then."""
@@ -105,6 +104,17 @@ class Store:
             return read(self)
         except OvertakenError:
             return Store(self.path).steadily(read)
+
+    @contextmanager
+    def _reading(self, name: str) -> Iterator[Path]:
+        path = self.path / name
+        with explained(f"read {path}", "Restore that file from a backup, or check its permissions."):
+            try:
+                yield path
+            except FileNotFoundError as error:
+                if self._is_behind():
+                    raise OvertakenError(f"{self.path} was pruned while it was being read. Try again.") from error
+                raise
 
     def _is_behind(self) -> bool:
         return read_index(self.path) != self.index
@@ -118,6 +128,11 @@ class Store:
             return kind.model_validate_json(self.read(name))
         except ValidationError as error:
             raise PerdureError(f"{self.path / name} is not a valid record: {error.errors()[0]['msg']}.") from error
+
+
+def _check_hash(path: Path, found: str) -> None:
+    if found != path.stem:
+        raise PerdureError(f"{path} is damaged: its content has changed. Restore it from a backup.")
 
 
 def read_index(model: Path) -> Index:

@@ -72,7 +72,7 @@ class Writer(Store):
     def _holds(self, name: str) -> bool:
         """A damaged copy does not count, so that a new version never depends on one."""
         with suppress(PerdureError):
-            self.read(name)
+            self.verify(name)
             return True
         return False
 
