@@ -6,7 +6,8 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -14,12 +15,19 @@ from typing import Any, Literal, NamedTuple
 from perdure.data.read import read_labelled
 
 PERDURE = (sys.executable, "-m", "perdure")
+PLAIN = (sys.executable, str(Path(__file__).with_name("plain.py")))
 
 
 class Example(NamedTuple):
     content: str | bytes
     """A text, or an image file's bytes."""
     label: str
+
+
+def seconds(work: Callable[..., object], *arguments: object) -> float:
+    start = time.perf_counter()
+    work(*arguments)
+    return time.perf_counter() - start
 
 
 def examples(data: Path, split: Literal["train", "test"], label_column: str | None = None) -> list[Example]:

@@ -1,32 +1,12 @@
 """Peak memory of learn and predict as the number of images grows. The images are generated. Linux only."""
 
 import argparse
-import os
-import subprocess
 import tempfile
 from pathlib import Path
 
-import numpy as np
 from common import PERDURE
-from PIL import Image
-
-
-def write_images(folder: Path, count: int, classes: int = 10) -> None:
-    """Distinct 256-pixel JPEGs: a pattern for each class, under noise."""
-    chance = np.random.default_rng(0)
-    patterns = chance.integers(192, size=(classes, 8, 8, 3), dtype=np.uint8)
-    for index in range(count):
-        pixels = patterns[index % classes] + chance.integers(64, size=(8, 8, 3), dtype=np.uint8)
-        (folder / str(index % classes)).mkdir(exist_ok=True, parents=True)
-        Image.fromarray(pixels).resize((256, 256)).save(folder / str(index % classes) / f"{index}.jpg")
-
-
-def peak_megabytes(*arguments: object) -> float:
-    process = subprocess.Popen([*PERDURE, *map(str, arguments)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise RuntimeError(f"perdure {arguments[0]} failed")
-    return usage.ru_maxrss / 1024
+from generated import write_images
+from usage import usage
 
 
 def main() -> None:
@@ -38,8 +18,8 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as name:
             model, images = Path(name, "model"), Path(name, "images")
             write_images(images, count)
-            learning = peak_megabytes("learn", model, images, "--new", "--backbone", options.backbone)
-            predicting = peak_megabytes("predict", model, images)
+            learning = usage(*PERDURE, "learn", model, images, "--new", "--backbone", options.backbone).mebibytes
+            predicting = usage(*PERDURE, "predict", model, images).mebibytes
             print(f"{count:,} images: learn {learning:.0f} MiB, predict {predicting:.0f} MiB", flush=True)
 
 

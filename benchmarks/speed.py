@@ -5,26 +5,16 @@ import logging
 import random
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Callable
 from pathlib import Path
 
-from common import PERDURE, Example, copy_of, examples, on_disk
+from common import PERDURE, PLAIN, Example, copy_of, examples, on_disk, seconds
 from monthly import batches
 from safetensors import safe_open
 
 import perdure
-
-PLAIN = (sys.executable, str(Path(__file__).with_name("plain.py")))
-
-
-def seconds(work: Callable[..., object], *arguments: object) -> float:
-    start = time.perf_counter()
-    work(*arguments)
-    return time.perf_counter() - start
 
 
 def run(*command: object) -> str:

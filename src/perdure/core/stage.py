@@ -10,7 +10,8 @@ from torch import Tensor
 
 from perdure.core.net import BatchNorm, Net
 from perdure.core.part import Part, Step
-from perdure.core.task import Examples, Task
+from perdure.core.task import Examples, Task, fetched
+from perdure.ops.transfer import sent
 from perdure.settings.spec import TrainSpec
 
 Phase = Literal["prepare", "learn", "refine", "consolidate"]
@@ -53,8 +54,8 @@ class Fit:
         shuffled = torch.randperm(len(examples) + self.rehearsed).tensor_split(batches) if batches else ()
         for done, drawn in enumerate(shuffled, epoch * batches):
             rows, slots = drawn[drawn < len(examples)], drawn[drawn >= len(examples)] - len(examples)
-            inputs = (examples.inputs[rows] if len(rows) else torch.empty(0)).to(net.device)
-            labels = examples.labels[rows].to(net.device, non_blocking=True)
+            inputs = sent(fetched(examples.inputs, rows) if len(rows) else torch.empty(0), net.device)
+            labels = sent(examples.labels[rows], net.device)
             shares = torch.full((len(rows),), 1 / len(drawn), device=net.device)
             step = Step(net, task, self.train, self.parts, epoch, rows, slots, inputs, labels, shares)
             step.done, step.encoded, step.drawn = done / (self.train.epochs * batches), examples.encoded, len(drawn)

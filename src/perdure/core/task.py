@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from perdure.ops.transfer import rows_of
+
 PAD = -1
 """Fills out the rows of a batch of texts."""
 
@@ -18,6 +20,11 @@ class Inputs(Protocol):
     def __len__(self) -> int: ...
 
     def __getitem__(self, rows: Tensor, /) -> Tensor: ...
+
+
+def fetched(inputs: Inputs, rows: Tensor) -> Tensor:
+    """`inputs[rows]`, with no wait where the inputs are a tensor on a GPU."""
+    return rows_of(inputs, rows) if isinstance(inputs, Tensor) else inputs[rows]
 
 
 def stacked(*batches: Tensor) -> Tensor:
@@ -68,7 +75,7 @@ class _Rows:
         return len(self.rows)
 
     def __getitem__(self, rows: Tensor) -> Tensor:
-        return self.inputs[self.rows[rows]]
+        return fetched(self.inputs, self.rows[rows])
 
 
 @dataclass(frozen=True)

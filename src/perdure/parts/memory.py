@@ -13,6 +13,7 @@ from perdure.core.part import Step
 from perdure.core.regrouping import Regrouping
 from perdure.core.task import Examples, Inputs, Task, stacked
 from perdure.ops.herding import herd
+from perdure.ops.transfer import rows_of, sent
 from perdure.settings.spec import FIXED, Section
 
 
@@ -45,7 +46,8 @@ class _Joined:
         later = rows >= len(self.first)
         wanted = ((self.first, rows[~later]), (self.second, rows[later] - len(self.first)))
         batches = [inputs[some] for inputs, some in wanted if len(some)]
-        return stacked(*(batch.to(batches[-1].device) for batch in batches))[later.argsort(stable=True).argsort()]
+        together = stacked(*(sent(batch, batches[-1].device) for batch in batches))
+        return rows_of(together, later.argsort(stable=True).argsort())
 
 
 class Memory(nn.Module):
@@ -98,14 +100,15 @@ class Memory(nn.Module):
     def join(self, step: Step, slots: Tensor, share: float) -> None:
         """Add these slots' examples to the step's batch, each with this share of the loss."""
         step.slots = torch.cat([step.slots, slots])
-        step.inputs = stacked(step.inputs, self.inputs[slots])
-        step.labels = torch.cat([step.labels, self.labels[slots]])
+        step.inputs = stacked(step.inputs, rows_of(self.inputs, slots))
+        step.labels = torch.cat([step.labels, rows_of(self.labels, slots)])
         step.shares = F.pad(step.shares, (0, len(slots)), value=share)
 
     def offer(self, examples: Examples, net: Net, scores: Tensor | None = None) -> None:
         """Reservoir sampling: every example ever offered is equally likely to be held."""
         numbers = int(self.offered) + torch.arange(len(examples))
-        self.offered += len(examples)
+        # The count stays on the host from here on, where a step can read it without waiting for a GPU.
+        self.offered = self.offered.cpu() + len(examples)
         lucky = (torch.rand(len(examples), dtype=torch.float64) * (numbers + 1)).long()
         slots = torch.where(numbers < self.spec.size, numbers, lucky)
         rows = (slots < self.spec.size).nonzero()[:, 0]
@@ -114,7 +117,7 @@ class Memory(nn.Module):
             slots, rows = torch.tensor(sorted(winners.items())).T
             # Where a class was dropped, the slots that it left are filled from the first on.
             slots = slots.minimum(len(self) - 1 + (slots >= len(self)).cumsum(0))
-            self._put(slots, examples.take(rows), net, None if scores is None else scores[rows])
+            self._put(slots, examples.take(rows), net, None if scores is None else rows_of(scores, rows))
 
     def fill(self, net: Net, task: Task) -> None:
         """Take in a task that has been learned."""
@@ -161,7 +164,7 @@ class Memory(nn.Module):
             scores = torch.empty(len(slots), 0)
         elif scores is None:
             scores = net.scores(examples)
-        inputs = examples.inputs[torch.arange(len(slots))].to(net.device)
+        inputs = sent(examples.inputs[torch.arange(len(slots))], net.device)
         held, added = len(self), int((slots >= len(self)).sum())
         if added or self.inputs.shape[1:] != inputs.shape[1:]:
             both = stacked(self.inputs, inputs)
@@ -171,5 +174,6 @@ class Memory(nn.Module):
             logits = self.logits.new_full((held + added, scores.shape[1]), torch.nan)
             logits[:held, : self.logits.shape[1]] = self.logits
             self.logits = logits
-        self.inputs[slots], self.labels[slots] = inputs, examples.labels.to(net.device)
-        self.logits[slots] = scores.to(net.device)
+        slots = sent(slots, net.device)
+        self.inputs[slots], self.labels[slots] = inputs, sent(examples.labels, net.device)
+        self.logits[slots] = sent(scores, net.device)

@@ -4,6 +4,7 @@ import torch
 from pydantic import Field
 
 from perdure.core.part import Part, Step
+from perdure.ops.transfer import rows_of
 from perdure.parts.memory import Memory
 from perdure.settings.spec import Section
 
@@ -54,4 +55,4 @@ class Offer(Part):
 
     def observe(self, step: Step) -> None:
         due = (step.rows % step.train.epochs == step.epoch).nonzero()[:, 0]
-        self.memory.offer(step.task.train.take(step.rows[due]), step.net, step.scores[due])
+        self.memory.offer(step.task.train.take(step.rows[due]), step.net, rows_of(step.scores, due))

@@ -15,6 +15,7 @@ from perdure.core.task import Inputs
 from perdure.data.intake import MOST_THREADS, expand, reduce
 from perdure.errors import PerdureError
 from perdure.nets.vision import ImageBackbone
+from perdure.ops.transfer import rows_of, sent
 
 Images = np.ndarray | Sequence[Path | bytes]
 
@@ -34,7 +35,7 @@ class Resident:
         return len(self.images)
 
     def __getitem__(self, rows: Tensor) -> Tensor:
-        return self.images[rows.to(self.images.device, non_blocking=True)].expand(-1, 3, -1, -1)
+        return rows_of(self.images, rows).expand(-1, 3, -1, -1)
 
 
 @dataclass(frozen=True)
@@ -78,5 +79,5 @@ class Permuted:
 
     def __getitem__(self, rows: Tensor) -> Tensor:
         images = self.images[rows % len(self.images)]
-        orders = self.orders[rows // len(self.images)].to(images.device)
+        orders = sent(self.orders[rows // len(self.images)], images.device)
         return images.flatten(2).gather(2, orders[:, None].expand(-1, 3, -1)).view(images.shape)

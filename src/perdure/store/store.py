@@ -75,7 +75,14 @@ class Store:
             files = self.version(number).files
             names |= {files.ledger, files.answers, files.update}
             if number not in self.index.pruned:
-                names |= {files.backbone, files.top, files.head, files.method, files.probe, *files.probe_inputs.values()}
+                names |= {
+                    files.backbone,
+                    files.top,
+                    files.head,
+                    files.method,
+                    files.probe,
+                    *files.probe_inputs.values(),
+                }
         return {name for name in names if name}
 
     def unneeded(self) -> list[Path]:

@@ -11,6 +11,7 @@ from perdure.core.part import Step
 from perdure.core.stage import Stage
 from perdure.core.task import Task
 from perdure.methods.replay.rehearsal import Rehearsal
+from perdure.ops.transfer import rows_of
 from perdure.parts.memory import Memory, MemorySpec
 from perdure.parts.replay import Replay, ReplaySpec
 from perdure.settings.recipe import Recipe
@@ -32,7 +33,7 @@ class MatchLogits(Replay):
 
     def loss(self, step: Step, loss: Tensor) -> Tensor:
         slots = step.slots[: min(self.spec.examples or step.train.batch_size, len(self.memory))]
-        stored = self.memory.logits[slots]
+        stored = rows_of(self.memory.logits, slots)
         scores, kept = step.scores[step.replayed][: len(slots), : stored.shape[1]], ~stored.isnan()
         errors = torch.where(kept, scores - stored.nan_to_num(), 0)
         return loss + self.strength * errors.square().sum() / kept.sum().clamp(min=1)

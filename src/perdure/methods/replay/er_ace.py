@@ -27,7 +27,7 @@ class SpareAbsent(Part):
         own = len(step.rows)
         step.excluded = torch.zeros(len(step.labels), len(step.net.classes), dtype=torch.bool, device=step.net.device)
         step.excluded[:own, : self.seen] = True
-        step.excluded[:own, step.labels[:own]] = False
+        step.excluded[:own].index_fill_(1, step.labels[:own], False)
 
 
 class ErAce(Rehearsal):

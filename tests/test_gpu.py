@@ -1,0 +1,61 @@
+"""The CUDA path. All of it is skipped where there is no GPU."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from api.journeys import LEARNABLE, RECIPES, creation, vectors
+from methods.lessons import begin, lesson
+
+import perdure
+from perdure.core.part import Part
+from perdure.engine import devices
+from perdure.engine.fit import fit
+from perdure.engine.step import step
+from perdure.methods.registry import find, names
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+GPU = "cuda"
+WAITING = {"weighted", "trend"}
+"""They compute their metrics with NumPy."""
+TRAINED = [name for name in RECIPES if not find(name).frozen and not WAITING & {*names(name)}]
+
+
+class Unwaiting(Part):
+    """After a stage's first step, which may set things up, a wait for the GPU is an error until the epoch ends."""
+
+    def batch(self, step):
+        torch.cuda.set_sync_debug_mode("error" if step.done else "default")
+
+    def epoch_end(self, step):
+        torch.cuda.set_sync_debug_mode("default")
+
+
+def fit_unwaiting(stage, net, task, seed):
+    try:
+        fit(replace(stage, parts=(Unwaiting(), *stage.parts)), net, task, seed)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+
+
+def test_the_gpu_is_the_default():
+    assert devices.pick(None) == torch.device(GPU)
+
+
+@pytest.mark.parametrize("recipe", LEARNABLE)
+def test_every_recipe_learns_and_then_predicts_as_on_the_cpu(tmp_path, recipe):
+    model, (inputs, _) = tmp_path / "model", vectors("abcd", 5, seed=9)
+    perdure.learn(model, *vectors("ab"), force=True, device=GPU, **creation(recipe))
+    perdure.learn(model, *vectors("cd"), force=True, device=GPU)
+    there, here = (perdure.predict(model, inputs, device=device) for device in (GPU, "cpu"))
+    assert perdure.classes(model) == list("abcd")
+    assert [each.confidence for each in there] == pytest.approx([each.confidence for each in here], abs=0.01)
+
+
+@pytest.mark.parametrize("recipe", TRAINED)
+def test_a_step_never_waits_for_the_gpu(recipe):
+    method, net = begin(recipe, **{"train.epochs": 2, "train.batch_size": 3, "train.augment": "crop-flip"})
+    method, net = method.to(GPU), net.to(GPU)
+    for task in map(lesson, range(2)):
+        step(method, net, replace(task, everything=task.train if method.needs_old_data else None), fit_unwaiting)
+    assert all(weight.device.type == GPU and weight.isfinite().all() for weight in net.parameters())
