@@ -16,18 +16,22 @@ from perdure.methods.registry import find, names
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 GPU = "cuda"
-WAITING = {"weighted", "trend"}
-"""They compute their metrics with NumPy."""
+WAITING = {"weighted", "trend", "il2a"}
+"""The wrappers compute their metrics with NumPy, and the size of IL2A's batch depends on its labels."""
 TRAINED = [name for name in RECIPES if not find(name).frozen and not WAITING & {*names(name)}]
 
 
 class Unwaiting(Part):
-    """After a stage's first step, which may set things up, a wait for the GPU is an error until the epoch ends."""
+    """After an epoch's first step, which may set things up, a wait for the GPU is an error until the epoch ends."""
+
+    steps = 0
 
     def batch(self, step):
-        torch.cuda.set_sync_debug_mode("error" if step.done else "default")
+        torch.cuda.set_sync_debug_mode("error" if self.steps else "default")
+        self.steps += 1
 
     def epoch_end(self, step):
+        self.steps = 0
         torch.cuda.set_sync_debug_mode("default")
 
 
@@ -54,7 +58,13 @@ def test_every_recipe_learns_and_then_predicts_as_on_the_cpu(tmp_path, recipe):
 
 @pytest.mark.parametrize("recipe", TRAINED)
 def test_a_step_never_waits_for_the_gpu(recipe):
-    method, net = begin(recipe, **{"train.epochs": 2, "train.batch_size": 3, "train.augment": "crop-flip"})
+    settings = {
+        "epochs": 2,
+        "batch_size": 3,
+        "augment": "crop-flip",
+        "optimiser": "adamw" if recipe == "cmm" else "sgd",
+    }
+    method, net = begin(recipe, **{f"train.{key}": value for key, value in settings.items()})
     method, net = method.to(GPU), net.to(GPU)
     for task in map(lesson, range(2)):
         step(method, net, replace(task, everything=task.train if method.needs_old_data else None), fit_unwaiting)

@@ -9,5 +9,6 @@ SIZE = (32, 32)
 
 
 def settings(recipe: str) -> dict[str, Any]:
-    trained = {"train.epochs": 1} if TrainSpec in registry.sections(recipe) else {}
+    """`trend` needs three epochs."""
+    trained = {"train.epochs": 3} if TrainSpec in registry.sections(recipe) else {}
     return {"backbone": "convnet-slim", "image_size": SIZE[0], "benchmark.watched": 0} | trained

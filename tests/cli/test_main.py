@@ -40,6 +40,7 @@ def test_the_quick_commands_never_import_torch(words):
     imported = {line.rpartition("|")[2].strip() for line in ran.stderr.decode().splitlines()}
     assert ran.returncode == 0
     assert "typer" in imported and "torch" not in imported
+    assert words != "--help" or not {"numpy", "perdure.settings.spec"} & imported
 
 
 def test_a_reader_that_has_had_enough_is_no_error(tmp_path):

@@ -6,7 +6,7 @@ from torch import nn
 
 from perdure.errors import PerdureError
 from perdure.nets import hub
-from perdure.nets.backbones import SMALL, create, rebuild
+from perdure.nets.backbones import SMALL, _blank, create, rebuild
 
 ITEMS = {"image": pictures(20), "text": TEXTS, "vector": list(np.random.default_rng(0).normal(size=(3, 5)))}
 
@@ -77,3 +77,10 @@ def test_a_damaged_description_names_its_fault(description, cause):
 def test_a_module_is_refused_for_a_model_with_its_own_backbone():
     with pytest.raises(PerdureError, match="has its own backbone"):
         rebuild({"family": "identity", "size": 5}, {}, nn.Identity())
+
+
+def test_a_blank_layer_draws_no_numbers(monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "uniform_", None)
+    with _blank():
+        layer = nn.Linear(3, 2)
+    assert layer.weight.is_meta and layer.weight.shape == (2, 3)

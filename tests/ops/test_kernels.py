@@ -10,6 +10,7 @@ LACKS = {
     "onednn": lambda patch: patch.setattr(torch.backends.mkldnn, "is_available", lambda: False),
     "operators": lambda patch: patch.setattr(torch.ops, "mkldnn", object()),
     "avx": lambda patch: patch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "DEFAULT"),
+    "avx512": lambda patch: patch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX2"),
     "bfloat16": lambda patch: patch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False, raising=False),
     "query": lambda patch: patch.delattr(torch.cpu, "_is_avx512_bf16_supported", raising=False),
 }
@@ -25,7 +26,7 @@ def lacking(request, monkeypatch):
 
 def test_bfloat16_needs_both_the_hardware_and_consent(lacking):
     assert fast_dtype(CPU, "float32") == fast_dtype(torch.device("mps"), "auto") == torch.float32
-    if lacking != "nothing":
+    if lacking not in ("nothing", "avx512"):
         assert fast_dtype(CPU, "auto") == torch.float32
 
 

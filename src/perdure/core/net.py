@@ -175,8 +175,8 @@ class Net(nn.Module):
             twins |= {id(m): PackedLinear(m, dtype) for m in self.backbone.modules() if type(m) is nn.Linear}
         return copy.deepcopy(self.backbone, twins).eval()
 
-    def encoder(self) -> Encoder:
-        """Features from the fast backbone."""
+    def encoder(self, checked: bool = True) -> Encoder:
+        """Features from the fast backbone. To check that they are finite, the host must wait for a GPU."""
         device, dtype = self.device, fast_dtype(self.device, self.precision)
         twin, views = self.fast_backbone(), self.head.views()
 
@@ -184,7 +184,7 @@ class Net(nn.Module):
             with torch.no_grad(), autocast(device, dtype):
                 inputs = inputs.to(device)
                 features = torch.cat([self.head.read(twin, inputs, view).float() for view in views], 1)
-            if not features.isfinite().all():
+            if checked and not features.isfinite().all():
                 raise DivergedError(
                     "The backbone gave features that are not finite numbers. "
                     "Check its weights, or lower train.lr if it was trained."

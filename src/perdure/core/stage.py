@@ -50,15 +50,22 @@ class Fit:
     def steps(self, net: Net, task: Task, epoch: int = 0) -> Iterator[Step]:
         """One epoch's, in a random order, once the parts have had their say on each batch."""
         examples, batches = self.data(task), self.batches(task)
+        if not batches:
+            return
+        order, device, total = torch.randperm(len(examples) + self.rehearsed), net.device, self.train.epochs * batches
         # Batches of nearly equal size, so that 33 examples at 32 never leave one alone.
-        shuffled = torch.randperm(len(examples) + self.rehearsed).tensor_split(batches) if batches else ()
-        for done, drawn in enumerate(shuffled, epoch * batches):
-            rows, slots = drawn[drawn < len(examples)], drawn[drawn >= len(examples)] - len(examples)
-            inputs = sent(fetched(examples.inputs, rows) if len(rows) else torch.empty(0), net.device)
-            labels = sent(examples.labels[rows], net.device)
-            shares = torch.full((len(rows),), 1 / len(drawn), device=net.device)
+        size, larger = divmod(len(order), batches)
+        sizes = torch.tensor([size + 1] * larger + [size] * (batches - larger))
+        # What is small is made for the whole epoch. Step by step, it would take a tenth of a small network's time.
+        own, places = order < len(examples), torch.arange(batches).repeat_interleave(sizes)
+        rows, counts = order[own], places[own].bincount(minlength=batches)
+        labels, shares = sent(examples.labels[rows], device), sent((1 / sizes)[places[own]], device)
+        pieces = (x.split(counts.tolist()) for x in (rows, labels, shares))
+        replayed = (order[~own] - len(examples)).split((sizes - counts).tolist())
+        for done, (slots, rows, labels, shares) in enumerate(zip(replayed, *pieces, strict=True), epoch * batches):
+            inputs = sent(fetched(examples.inputs, rows) if rows.numel() else torch.empty(0), device)
             step = Step(net, task, self.train, self.parts, epoch, rows, slots, inputs, labels, shares)
-            step.done, step.encoded, step.drawn = done / (self.train.epochs * batches), examples.encoded, len(drawn)
+            step.done, step.encoded, step.drawn = done / total, examples.encoded, rows.numel() + slots.numel()
             for part in self.parts:
                 part.batch(step)
             yield step

@@ -85,16 +85,20 @@ def epochs(stage: Fit, net: Net, task: Task, seed: int, resume: Pause | None = N
 def _take(step: Step, forward: Forward, optimiser: torch.optim.Optimizer) -> Tensor:
     step.optimiser = optimiser
     loss = forward(step)
-    optimiser.zero_grad()
-    loss.backward(inputs=[weight for group in optimiser.param_groups for weight in group["params"]])
+    weights = [weight for group in optimiser.param_groups for weight in group["params"]]
+    # The optimiser's own zero_grad does the same, behind wrappers that take a tenth of a small network's step.
+    for weight in weights:
+        weight.grad = None
+    loss.backward(inputs=weights)
     for part in step.parts:
         part.gradient(step)
     optimiser.step()
-    with torch.no_grad():
-        for part in step.parts:
-            part.update(step)
-        for part in step.parts:
-            part.observe(step)
+    if step.parts:
+        with torch.no_grad():
+            for part in step.parts:
+                part.update(step)
+            for part in step.parts:
+                part.observe(step)
     return loss.detach()
 
 
@@ -120,6 +124,9 @@ def _optimiser(net: Net, stage: Fit) -> torch.optim.Optimizer:
         group = head if name.startswith("head.") else norms if name in apart else backbone
         if weight.requires_grad and name not in stage.frozen and (group is head or not stage.head_only):
             group["params"].append(weight)
+    if not norms["params"] and (head_rate, head["weight_decay"]) == (rate, train.weight_decay):
+        # Each group costs a call of the fused kernel.
+        backbone["params"], head["params"] = backbone["params"] + head["params"], []
     groups = [group for group in (backbone, norms, head) if group["params"]]
     if train.optimiser == "sgd":
         return torch.optim.SGD(groups, momentum=train.momentum, weight_decay=train.weight_decay, fused=True)

@@ -16,6 +16,7 @@ from perdure.core.stage import Do, Stage
 from perdure.core.state import pack, unpack
 from perdure.core.task import Task
 from perdure.nets.maps import as_map, collecting, taps
+from perdure.ops.transfer import sent
 
 COPY_TEACHER = "copy teacher"
 
@@ -54,7 +55,7 @@ class Taught(Part):
     def answers(self, step: Step) -> Tensor:
         """The teacher's (batch, classes) scores. Those for inputs that are never changed are computed once."""
         if step.train.augment == "none" and not len(step.slots):
-            return self._recorded[step.rows].to(step.net.device)
+            return sent(self._recorded[step.rows], step.net.device)
         return self.twin.head(self.features(step))
 
     def features(self, step: Step) -> Tensor:
@@ -66,7 +67,8 @@ class Taught(Part):
 
     @cached_property
     def _encode(self) -> Encoder:
-        return self.twin.encoder()
+        """Features that are not finite would show in the loss, which the engine checks."""
+        return self.twin.encoder(checked=False)
 
     @cached_property
     def _recorded(self) -> Tensor:

@@ -10,6 +10,7 @@ from perdure.core.net import Net
 from perdure.core.part import Part, Step
 from perdure.nets.adapted import Adapted
 from perdure.ops.kernels import autocast, fast_dtype
+from perdure.ops.transfer import sent
 
 
 def adapted(net: Net) -> Adapted:
@@ -31,7 +32,7 @@ class Among(Part):
 
     def batch(self, step: Step) -> None:
         others = torch.ones(len(step.net.classes), dtype=torch.bool).index_fill_(0, self.classes, False)
-        step.excluded = others.to(step.net.device).expand(len(step.labels), -1)
+        step.excluded = sent(others, step.net.device).expand(len(step.labels), -1)
 
 
 class Clipped(Part):

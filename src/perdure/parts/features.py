@@ -8,6 +8,7 @@ from torch import Tensor
 from perdure.core.part import Part, Step
 from perdure.core.stage import Fit, Phase
 from perdure.core.task import Examples
+from perdure.ops.transfer import rows_of, sent
 from perdure.settings.spec import TrainSpec
 
 
@@ -31,9 +32,9 @@ class Feed(Part):
         if self._features is None:
             self._features = self.table()
         step.rows = rows = step.rows.repeat(self.repeats)
-        step.inputs, step.labels, step.shares = (
-            x.to(step.net.device) for x in (self._features[rows], self.labels[rows], self.weights[rows] / len(rows))
-        )
+        table = (self._features, self.labels, self.weights)
+        step.inputs, step.labels, weights = (sent(rows_of(column, rows), step.net.device) for column in table)
+        step.shares = weights / len(rows)
 
     def epoch_end(self, step: Step) -> None:
         self._features = None

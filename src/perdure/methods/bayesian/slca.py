@@ -18,6 +18,7 @@ from perdure.core.task import Task, contest
 from perdure.methods.projection.became import COFIMA_CAP
 from perdure.nets.heads import Linear
 from perdure.ops.merging import fitted, weighted_share
+from perdure.ops.transfer import sent
 from perdure.parts.features import Feed
 from perdure.parts.fisher import fisher_by_name
 from perdure.parts.generators import Generators, GeneratorSpec
@@ -62,7 +63,7 @@ class NormalisedLogits(Part):
         self.members, self.temperature = F.one_hot(tasks.unique(return_inverse=True)[1]).float(), temperature
 
     def loss(self, step: Step, loss: Tensor) -> Tensor:
-        squares = step.scores.square() @ self.members.to(step.scores.device)
+        squares = step.scores.square() @ sent(self.members, step.scores.device)
         # A new row of the head starts at zero, where a norm has no gradient and dividing by it has no bound.
         norms = (squares + 1e-12).sqrt().mean(1, keepdim=True).clamp(min=0.1)
         logits = contest(step.scores / (self.temperature * norms), step.labels, step.task.heads)

@@ -2,6 +2,7 @@
 
 from typing import Any, ClassVar, Literal
 
+import torch
 from pydantic import Field
 from torch import Tensor
 from torch.nn import functional as F
@@ -28,12 +29,13 @@ class Sigmoids(Taught):
     def __init__(self, teacher: Teacher, net: Net, task: Task) -> None:
         super().__init__(teacher, net, task)
         names = set(task.classes)
-        self.absent = [place for place, name in enumerate(net.classes[: task.known]) if name not in names]
+        absent = [place for place, name in enumerate(net.classes[: task.known]) if name not in names]
+        self.absent = torch.tensor(absent, dtype=torch.long, device=net.device)
         self.signature = "sigmoids"
 
     def loss(self, step: Step, loss: Tensor) -> Tensor:
         targets = F.one_hot(step.labels, step.scores.shape[1]).float()
-        if self.absent:
+        if len(self.absent):
             targets[:, self.absent] = self.answers(step)[:, self.absent].sigmoid()
         step.losses = F.binary_cross_entropy_with_logits(step.scores, targets, reduction="none").mean(1)
         return step.losses @ step.shares
