@@ -16,6 +16,8 @@ from perdure.data.read import read_labelled
 
 PERDURE = (sys.executable, "-m", "perdure")
 PLAIN = (sys.executable, str(Path(__file__).with_name("plain.py")))
+OFFLINE = ("env", "HF_HUB_OFFLINE=1")
+"""Before a peer whose model is already cached, so that its time holds no request to the hub."""
 
 
 class Example(NamedTuple):

@@ -28,6 +28,6 @@ def usage(*command: object) -> Usage:
 
 if __name__ == "__main__":
     start = time.perf_counter()
-    _, status, used = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)
+    _, status, used = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ), 0)
     print(f"\n{time.perf_counter() - start} {used.ru_maxrss / 1024}", file=sys.stderr)
     sys.exit(os.waitstatus_to_exitcode(status))

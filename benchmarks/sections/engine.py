@@ -31,7 +31,7 @@ def bare(net: Net, data: Examples, batch: int) -> None:
 
 def measure(bench: Bench) -> None:
     allocator.keep_freed_memory()
-    steps = bench.sized(5, 200, 500)
+    steps = bench.sized(5, 100, 500)
     for batch in (10, 32, 128):
         net, data = training.new_net(NETWORK, SIDE), training.examples(steps * batch, SIDE)
         engine = training.epoch(net, data, batch)

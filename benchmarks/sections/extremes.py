@@ -29,7 +29,7 @@ def measure(bench: Bench) -> None:
         }
         return ((verb, calls[verb]) for verb in verbs)
 
-    count = bench.sized(2, 8, 100)
+    count = bench.sized(2, 6, 100)
     photos = bench.inputs("image", count, range(4, 6), size=PHOTO)
     show(f"{count} photos of 12 megapixels: ", partial(update, bench.model("image"), photos, "learn"))
 

@@ -17,13 +17,14 @@ def measure(bench: Bench) -> None:
         run = perdure.run(recipe, f"data-{tasks}", bench.fresh(), data=images, settings=runs.settings(recipe))
         return run.cost.seconds
 
-    each = bench.sized(5, 60, 500)
-    base, wide = data(4, each), data(40, each)
-    larger = {"examples": (2, data(4, 10 * each)), "classes": (2, wide), "tasks": (20, wide)}
-    for recipe in bench.sized(["er"], ["lda", "er", "gpm"], ["auto", "lda", "finetune", "ewc", "er", "icarl", "gpm"]):
-        _, first = (seconds(recipe, 2, base) for _ in range(2))
+    # A first task has nothing to replay or protect, so a base of fewer tasks would be unduly cheap.
+    each = bench.sized(5, 40, 300)
+    base, wide = data(10, each), data(100, each)
+    larger = {"examples": (5, data(10, 10 * each)), "classes": (5, wide), "tasks": (50, wide)}
+    for recipe in bench.sized(["er"], ["lda", "er"], ["auto", "lda", "finetune", "ewc", "er", "icarl", "gpm"]):
+        _, first = (seconds(recipe, 5, base) for _ in range(2))
         ratios = ", ".join(f"{name} {seconds(recipe, *more) / first:.1f}x" for name, more in larger.items())
-        print(f"{recipe}: {first:.2f} s for 2 tasks of 2 classes of {each}; ten times the {ratios}")
+        print(f"{recipe}: {first:.2f} s for 5 tasks of 2 classes of {each}; ten times the {ratios}")
 
     # Features are taken 2,048 at a time, so memory can only level off from there.
     few, peaks = bench.sized(40, 2400, 10_000), []

@@ -28,7 +28,7 @@ def measure(bench: Bench) -> None:
         yield recipe, Call("run", recipe, "data-2", out=bench.fresh(), data=data, settings=settings)
 
     firsts = {family(recipe): recipe for recipe in reversed(RECIPES)}.values()
-    for place, count in enumerate(bench.sized([40], [40, 400], [200, 10_000])):
+    for place, count in enumerate(bench.sized([40], [40, 200], [200, 10_000])):
         data = bench.inputs("image", count, size=runs.SIZE)
         for recipe in RECIPES:
             command = bench.sized(recipe == "er", recipe in firsts and not place, True)

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from common import PERDURE, PLAIN
+from common import OFFLINE, PERDURE, PLAIN
 from usage import Usage, usage
 
 import perdure
@@ -18,7 +18,7 @@ def plain(bench: Bench, kind: Kind, data: Path) -> tuple[object, ...]:
     """The command of the float32 loop, with a head that has learned what the shared model has."""
     if not (head := bench.folder / f"{kind}-head").exists():
         usage(*PLAIN, "learn", bench.training(kind), head)
-    return *PLAIN, "predict", data, head
+    return *OFFLINE, *PLAIN, "predict", data, head
 
 
 def onnx(bench: Bench, kind: Kind, data: Path) -> tuple[object, ...]:
@@ -28,7 +28,7 @@ def onnx(bench: Bench, kind: Kind, data: Path) -> tuple[object, ...]:
 
 def race(bench: Bench, what: str, model: Path, data: Path, peers: dict[str, Sequence[object]]) -> None:
     """Each side as a whole process, and after its imports. Each loads its weights inside the timing."""
-    truth = [int(record.label) for record in read_labelled(data).records()]
+    truth = [int(record.label) for record in read_labelled(data, split="test").records()]
     command, python, theirs = [], [], {name: [] for name in peers}
     for _ in range(bench.sized(1, 1, 3)):
         command.append(usage(*PERDURE, "predict", model, data))

@@ -6,8 +6,8 @@ from sections.bench import Bench
 
 def measure(bench: Bench) -> None:
     for kind, library, count in (
-        ("image", "timm", bench.sized(4, 80, 1000)),
-        ("text", "sentence-transformers", bench.sized(40, 2000, 20_000)),
+        ("image", "timm", bench.sized(4, 48, 1000)),
+        ("text", "sentence-transformers", bench.sized(40, 1200, 20_000)),
     ):
         data = bench.inputs(kind, count)
         rivals = {library: peers.plain(bench, kind, data), "ONNX Runtime": peers.onnx(bench, kind, data)}
