@@ -49,7 +49,7 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as folder:
         model, tuned = Path(folder, "model"), Path(folder, "tuned")
-        first = learn(model, [x for month in early for x in month if x not in withheld])
+        first = learn(model, [x for month in early for x in month if x not in withheld], "--set", "auto.adapts=false")
         show(f"All but the last batch, less half of the examples of {RENAMED} classes", first)
         labels = chance.sample([x.label for x in last], len(last))
         shuffled = [Example(x.content, label) for x, label in zip(last, labels, strict=True)]

@@ -21,6 +21,10 @@ def run(*command: object) -> str:
     return subprocess.run([str(word) for word in command], check=True, capture_output=True, text=True).stdout
 
 
+FROZEN = {"auto.adapts": False}
+"""As in the plain script."""
+
+
 def compare(what: str, verb: str, batch: list[Example], model: Path, head: Path, rounds: int) -> None:
     """Each side as a whole process, and after its imports. Both load their weights inside the timing."""
     times = defaultdict(list)
@@ -51,7 +55,7 @@ def accuracies(train: list[Example], test: list[Example], folder: Path) -> None:
         with on_disk(batch) as data:
             answers = run(*PLAIN, verb, data, folder / "whole-head", folder / "features").split()[:-1]
             if verb == "learn":
-                perdure.learn(folder / "whole", data, new=True)
+                perdure.learn(folder / "whole", data, new=True, settings=FROZEN)
             else:
                 ours = perdure.evaluate(folder / "whole", data).accuracy
         with safe_open(folder / "features", "np") as file:
@@ -80,7 +84,7 @@ def main() -> None:
         if options.accuracy:
             return accuracies(train, test, folder)
         with on_disk(first) as data:
-            perdure.learn(model, data, new=True)
+            perdure.learn(model, data, new=True, settings=FROZEN)
         for what, verb, batch in (
             ("learn a month", "learn", second),
             ("learn all but one", "learn", [x for month in (second, *rest) for x in month]),

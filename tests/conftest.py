@@ -3,3 +3,7 @@ import os
 # On a busy machine, threads that wait for each other make hundreds of tiny updates many times slower. Set before torch
 # is imported, this holds in fixtures of any scope and in every process that a test starts.
 os.environ["OMP_NUM_THREADS"] = "1"
+
+# httpcore hands this to epoll, which overflows beyond 24 days.
+if timeout := os.environ.get("HF_HUB_ETAG_TIMEOUT"):
+    os.environ["HF_HUB_ETAG_TIMEOUT"] = str(min(int(timeout), 2_000_000))

@@ -18,6 +18,7 @@ from perdure import PerdureError
 from perdure.api.exporting import export
 from perdure.exporting import graph
 from perdure.exporting.modules import Probabilities
+from perdure.store.store import Store
 
 NAMES = ["café", "=1+1", "<script>|x"]
 
@@ -74,7 +75,8 @@ def test_images_of_any_size_get_the_answers_of_predict_from_a_file_that_holds_no
 def test_int8_is_smaller_and_is_refused_where_it_changes_the_probes_labels(shop, tmp_path, monkeypatch):
     result = export(shop, path := tmp_path / "small.onnx", int8=True)
     assert result.checked == result.agreed == 24
-    assert path.stat().st_size < 0.6 * len(state(shop)["backbone"])
+    files = (store := Store(shop)).version().files
+    assert path.stat().st_size < 0.6 * sum(len(store.read(name)) for name in (files.backbone, files.top))
     rounded = graph.numpy_helper.from_array
     monkeypatch.setattr(graph.numpy_helper, "from_array", lambda x, name: rounded(x * (x.dtype != np.int8), name))
     with pytest.raises(PerdureError, match="16 of 24 probe inputs get another label"):

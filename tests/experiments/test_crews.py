@@ -12,39 +12,15 @@ import pytest
 from api import processes
 from api.journeys import run, state
 from distributed import Client
+from experiments.fates import EPOCHS, doomed, mortal
 from experiments.launching import PATIENCE, reserved_port, started
 from experiments.sets import grid_file
 
 import perdure
 from perdure.engine.learner import libraries
-from perdure.experiments import cluster, crews, job
-from perdure.experiments.course import Course
+from perdure.experiments import cluster, crews
 
 RECIPES = 'recipes = ["er", "si"]'
-EPOCHS = [f"{task} {epoch}" for task in range(3) for epoch in (1, 2, 3)]
-
-
-def mortal(*arguments):
-    """As a worker does a run, but it lists each epoch, and is killed in one of er's, if no worker has been yet."""
-    folder, watch = arguments[0].folder, Course.watch
-    log = folder.parents[2] / f"{folder.parent.name}.epochs"
-
-    def listing(course, task, stage, epoch):
-        with log.open("a") as file:
-            print(task.index, epoch, file=file)
-        if log.stem == "er" and log.read_text().splitlines() == EPOCHS[:5]:
-            processes.die()
-        return watch(course, task, stage, epoch)
-
-    Course.watch = listing
-    try:
-        job.do_as_worker(*arguments)
-    finally:
-        Course.watch = watch
-
-
-def doomed(*arguments):
-    processes.die()
 
 
 def check_only_one_epoch_was_lost(done, home, local):

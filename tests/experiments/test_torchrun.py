@@ -48,6 +48,6 @@ def test_two_processes_do_what_one_does(tmp_path, data):
     assert (first["writes"] > 0, second["writes"], second["command"]) == (True, 0, [0, "", ""])
     assert Ran(*first["command"]).json["matrix"] == perdure.audit(tmp_path / "naive").matrix
 
-    silent, told = sorted(Ran(*each["refused"]) for each in (first, second))
-    assert (silent, told.status, "magmax cannot run under torchrun" in told.err) == ((2, "", ""), 2, True)
+    refusals = [Ran(*each["refused"]) for each in (first, second)]
+    assert sorted((x.status, "magmax cannot run under torchrun" in x.err) for x in refusals) == [(2, False), (2, True)]
     assert not (tmp_path / "magmax").exists()

@@ -61,7 +61,7 @@ def test_a_prefix_is_computed_once_where_there_is_room(clip, tmp_path, monkeypat
     if place == "nowhere":
         monkeypatch.setattr(prefix, "MOST_IN_MEMORY", 0)
         monkeypatch.setattr(prefix, "LEAST_FREE", 1)
-    monkeypatch.setattr(net.backbone, "tokens", spy := mock.Mock(wraps=net.backbone.tokens))
+    monkeypatch.setattr(Vit, "tokens", spy := mock.create_autospec(Vit.tokens, side_effect=Vit.tokens))
     cached = Prefixed(images(5), net, 2, None if place == "memory" else tmp_path)
     assert_close(cached[rows], expected)
     assert_close((Prefixed(images(5), net, 2, tmp_path) if place == "disk" else cached)[rows], expected)

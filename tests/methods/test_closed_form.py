@@ -13,6 +13,7 @@ FIXED = {
     "adopt": {},
     "auto": {"ridge.features": 256, "ridge.shrinkage": 0.1, "lda.shrinkage": 0.1},
     "ridge": {"features": 256, "shrinkage": 0.1},
+    "ranpac": {"features": 256, "shrinkage": 0.1},
     "lda": {"shrinkage": 0.1},
     "fecam": {"shrinkage": 1},
     "class-means": {},

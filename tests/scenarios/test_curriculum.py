@@ -81,7 +81,8 @@ def test_every_recipe_has_a_valid_preset_for_every_data_set(preset):
     for name in names:
         for recipe in RECIPES:
             values = resolve({"method": recipe}, parse(name), preset).values()
-            assert (values["backbone"] is None) == ("train.epochs" not in values)
+            has_own = preset == "paper" and recipe in ("auto", "ranpac") and name.startswith("cifar100")
+            assert (values["backbone"] is not None) == ("train.epochs" in values or has_own)
 
 
 def test_every_key_of_a_preset_belongs_to_some_recipe():

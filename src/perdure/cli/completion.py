@@ -4,7 +4,7 @@ The names repeat the registry's, because importing that takes torch, and seconds
 """
 
 RECIPES = (
-    *("auto", "class-means", "lda", "fecam", "ridge", "ranpac", "finetune", "joint", "ewc", "si", "lwf"),
+    *("auto", "class-means", "lda", "fecam", "ridge", "ranpac", "adopt", "finetune", "joint", "ewc", "si", "lwf"),
     *("er", "a-gem", "der++", "er-ace", "icarl", "podnet", "afc", "foster", "il2a"),
     *("gpm", "sgp", "trgp", "gpcns", "adam-nscl", "owm", "connector", "mean-imm", "mode-imm"),
     *("cmm", "cmm-naive", "cmm-joint", "cmm-ewc", "magmax", "task-arithmetic", "ties", "dare", "fisher-merge"),

@@ -6,6 +6,7 @@ import tempfile
 import weakref
 from contextlib import suppress
 from functools import cached_property
+from itertools import batched
 from pathlib import Path
 from typing import cast
 
@@ -78,12 +79,12 @@ class Prefixed:
 
     def __getitem__(self, rows: Tensor) -> Tensor:
         batch, largest = torch.empty(len(rows), *self.shape, dtype=self.stored), torch.finfo(self.stored).max
-        missing = [place for place, row in enumerate(rows.tolist()) if not self._recall(row, batch[place])]
         # On a CPU one at a time, so that an image's rounding does not depend on which others were missing.
-        for places in torch.tensor(missing).split(1 if self.trunk.device.type == "cpu" else 256) if missing else ():
-            batch[places] = self.trunk(self.images[rows[places]]).clamp(-largest, largest).to("cpu", self.stored)
-        for place in missing:
-            self.keep(int(rows[place]), batch[place].numpy())
+        for group in batched(enumerate(rows.tolist()), 1 if self.trunk.device.type == "cpu" else 256, strict=False):
+            if missing := [place for place, row in group if not self._recall(row, batch[place])]:
+                batch[missing] = self.trunk(self.images[rows[missing]]).clamp(-largest, largest).to("cpu", self.stored)
+                for place in missing:
+                    self.keep(int(rows[place]), batch[place].numpy())
         return batch
 
     def keep(self, row: int, tokens: np.ndarray) -> None:
