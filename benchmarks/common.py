@@ -2,6 +2,7 @@
 
 import csv
 import json
+import random
 import shutil
 import subprocess
 import sys
@@ -35,6 +36,14 @@ def seconds(work: Callable[..., object], *arguments: object) -> float:
 def examples(data: Path, split: Literal["train", "test"], label_column: str | None = None) -> list[Example]:
     records = read_labelled(data, split=split, label_column=label_column).records()
     return [Example(r.content.read_bytes() if isinstance(r.content, Path) else r.content, r.label) for r in records]
+
+
+def batches(train: list[Example], count: int, order: int) -> list[list[Example]]:
+    """Class k goes to batch k mod `count`. Order 0 takes the classes by name; any other is a shuffle's seed."""
+    names = sorted({example.label for example in train})
+    if order:
+        random.Random(order).shuffle(names)
+    return [[example for example in train if example.label in names[start::count]] for start in range(count)]
 
 
 @contextmanager

@@ -6,8 +6,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from common import Example, copy_of, examples, learn
-from monthly import batches
+from common import Example, batches, copy_of, examples, learn
 
 RENAMED = 10
 

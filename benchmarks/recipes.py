@@ -12,8 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from common import Example, examples, on_disk
-from monthly import batches
+from common import Example, batches, examples, on_disk
 
 import perdure
 from perdure import allocator

@@ -10,8 +10,7 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
-from common import PERDURE, PLAIN, Example, copy_of, examples, on_disk, seconds
-from monthly import batches
+from common import PERDURE, PLAIN, Example, batches, copy_of, examples, on_disk, seconds
 from safetensors import safe_open
 
 import perdure
