@@ -219,4 +219,5 @@ def _clearly_above(losses: Tensor, others: Tensor, errors: float) -> bool:
 def _figures(chosen: Tensor, other: Tensor, otherwise: str) -> str:
     if len(chosen) < ENOUGH_EXAMPLES:
         return ", without a check, since too little was held out"
-    return f" (held-out log loss: {chosen.mean():.3f}, and {other.mean():.3f} {otherwise})"
+    excuse = ", which is not clearly better" if other.mean() < chosen.mean() else ""
+    return f" (held-out log loss: {chosen.mean():.3f}, and {other.mean():.3f} {otherwise}{excuse})"
