@@ -16,6 +16,7 @@ from perdure.datasets.catalogue import load
 from perdure.engine.learner import Learner
 from perdure.errors import PerdureError
 from perdure.methods import registry
+from perdure.methods.adaptive import auto
 from perdure.nets.transformer import BlockSpec
 from perdure.nets.vision import Pixels, Vit, VitSpec
 from perdure.parts.summaries import Summaries
@@ -123,7 +124,7 @@ def test_only_the_last_block_moves_and_each_image_passes_the_others_once(tmp_pat
     )
     result = perdure.learn(model, *batch("de"))
     assert sum(passed) == 48
-    assert "40% of the last block's training" in result.choices[-1]
+    assert "40% of the last block's training" in result.choices[-2]
     first, second = files(model)
     assert first.backbone == second.backbone and first.top != second.top
     stored = safetensors.torch.load(Store(model).read(second.top))
@@ -141,7 +142,7 @@ def test_only_the_last_block_moves_and_each_image_passes_the_others_once(tmp_pat
 def test_training_that_harms_the_held_out_examples_is_undone(tmp_path, backbone):
     create(model := tmp_path / "m", backbone, batch("abc", 45), focus=1)
     result = perdure.learn(model, *batch("def", 45), settings={"lr": 30})
-    assert result.accepted and result.choices[-1].startswith("none of the last block's training")
+    assert result.accepted and result.choices[-2].startswith("none of the last block's training")
     assert len({each.top for each in files(model)}) == 1
 
 
@@ -153,6 +154,56 @@ def test_the_focus_goes_where_the_classes_differ(tmp_path, backbone, centred):
     images = np.where((stripe[:, None] & stripe)[..., None] == centred, marks, noise).astype(np.uint8)
     create(tmp_path / "m", backbone, ([*map(Image.fromarray, images)], labels))
     assert opened(tmp_path / "m").net.backbone.focus == centred
+
+
+def off_centre(names, seed=0, each=60):
+    """The classes differ at the edge alone, so that a focus on the centre costs them."""
+    chance, labels = np.random.default_rng(seed), np.array(names).repeat(each)
+    marks = np.random.default_rng(0).integers(90, 170, (12, 1, 1, 3))[labels]
+    marks = marks + chance.integers(-3, 3, marks.shape)
+    stripe, noise = abs(np.arange(32) - 15.5) < 8, chance.integers(256, size=marks.shape)
+    images = np.where((stripe[:, None] & stripe)[..., None], noise, marks).astype(np.uint8)
+    return [*map(Image.fromarray, images)], labels
+
+
+def statistics(model, reserve=False):
+    method = opened(model).method
+    state = (method.reserve if reserve else method).estimators.state_dict()
+    return {name: x for name, x in state.items() if not name.endswith("found")}
+
+
+def test_a_block_that_does_worse_than_the_pretrained_one_waits_in_reserve(tmp_path, backbone, monkeypatch):
+    monkeypatch.setattr(auto, "RELUCTANT", float("inf"))  # so that the first update keeps its bad focus
+    batches = [off_centre(range(8)), off_centre(range(8, 12), seed=1)]
+    for model, adapts in ((tmp_path / "auto", True), (tmp_path / "frozen", False)):
+        results = [create(model, backbone, batches[0], adapts=adapts), perdure.learn(model, *batches[1])]
+        assert not adapts or all(x.choices[-1].startswith("the pretrained last block") for x in results)
+    test = off_centre(range(12), seed=2, each=5)[0]
+    ours, frozen = (perdure.predict(tmp_path / name, test) for name in ("auto", "frozen"))
+    assert [x.label for x in ours] == [x.label for x in frozen]
+    assert [x.confidence for x in ours] == pytest.approx([x.confidence for x in frozen], abs=0.02)
+    reserve = opened(tmp_path / "auto").method.reserve
+    assert reserve.adapted and reserve.estimators["lda"].counts.tolist() == [40] * 12
+    assert not torch.equal(reserve.block["norm.weight"], opened(tmp_path / "auto").net.backbone.norm.weight)
+
+    create(tmp_path / "other", backbone, batch("ab"))
+    perdure.merge(tmp_path / "both", tmp_path / "auto", tmp_path / "other")
+    reserve = opened(tmp_path / "both").method.reserve
+    assert not reserve.adapted
+    torch.testing.assert_close(
+        reserve.estimators["lda"].means[:12], statistics(tmp_path / "frozen")["lda.means"], atol=2e-3, rtol=0
+    )
+
+
+def test_the_reserve_is_a_frozen_models_statistics_through_returning_classes_and_edits(tmp_path, backbone):
+    for model, adapts in ((tmp_path / "auto", True), (tmp_path / "frozen", False)):
+        create(model, backbone, batch("abc", 60), adapts=adapts)
+        perdure.learn(model, *batch("ad", 30, seed=2))
+        perdure.merge_classes(model, "b", "d")
+        perdure.drop_classes(model, ["c"])
+    ours = statistics(tmp_path / "auto", reserve=not opened(tmp_path / "auto").method.reserve.adapted)
+    for name, expected in statistics(tmp_path / "frozen").items():
+        assert (ours[name] - expected).norm() <= 5e-3 * expected.norm(), name
 
 
 def test_it_takes_the_streams_that_people_have(tmp_path, backbone):
@@ -204,6 +255,7 @@ def test_summaries_are_private_and_go_with_the_probe(tmp_path, backbone):
     assert files(model)[0].method.startswith("probe/")
     perdure.prune(model, probe=True)
     assert not list(model.glob("probe/*")) and not len(opened(model).method.summaries)
+    assert not opened(model).method.reserve
     for names in ("de", "fg"):
         assert "summaries were pruned" in perdure.learn(model, *batch(names)).choices[-1]
     assert perdure.evaluate(model, *batch("abcdefg", 10, seed=1)).accuracy > 0.9

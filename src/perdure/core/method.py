@@ -98,8 +98,8 @@ class Method(nn.Module, ABC):
     def absorb(self, net: Net, probe: Examples, spent: Examples) -> None:
         """Let the head that is served gain from held-out examples, now that they have judged it.
 
-        `spent` will not be seen again and may be remembered. `probe` judges later tasks too, so nothing that a later
-        task builds on may depend on it.
+        `spent` will not be seen again and may be remembered; while it `moves`, they come as inputs. `probe` judges
+        later tasks too, so nothing that a later task builds on may depend on it.
         """
 
     def regroup(self, net: Net, regrouping: Regrouping) -> None:

@@ -12,7 +12,6 @@ from perdure.engine.learner import Learner
 from perdure.methods import registry
 from perdure.methods.adaptive.auto import Auto
 from perdure.methods.frozen.closed_form import ClosedForm
-from perdure.parts.summaries import Summaries
 from perdure.store.records import Version
 from perdure.store.writer import Writer
 
@@ -31,6 +30,6 @@ def without_probe(writer: Writer, version: Version, module: nn.Module | None) ->
         assert isinstance(learner.method, ClosedForm)
         learner.method.gather(learner.net, Task(0, (), examples, examples))
         if isinstance(learner.method, Auto):
-            learner.method.summaries = Summaries()
+            learner.method.give_up_adapting()
         changes["method"] = writer.put(dump(learner.method))
     return version.model_copy(update={"files": version.files.model_copy(update=changes)})

@@ -106,9 +106,10 @@ class _Update:
         gauge = self._gauge(watched) if self.parent else None
         scores = step(self.method, self.net, task).numpy()
         drift = gauge.finish(self.method, self.net, self.index, watched) if gauge else None
+        spent = held.take(held.spent)
         if self.method.frozen:
             held = replace(held, examples=self.net.encoded(held.examples))
-        self.method.absorb(self.net, held.take(held.probe), held.take(held.spent))
+        self.method.absorb(self.net, held.take(held.probe), spent)
         if self.method.frozen:
             # The current version answered the user's holdout with its served head, so the candidate does too.
             scores[held.given] = self.net.scores(held.take(held.given)).numpy()

@@ -89,7 +89,10 @@ class HeldOut:
         else:
             sample.watch(net)  # one model's backbone has not moved
         unknown.renew(net, sample, examples, method.frozen)
-        method.absorb(net, *(self.examples.take(torch.from_numpy(rows)) for rows in (self.kept, self.spent)))
+        spent = self.examples.take(torch.from_numpy(self.spent))
+        if self.tokens and len(spent):
+            spent = Examples.at(self.tokens, torch.from_numpy(self.rows[self.spent]), spent.labels)
+        method.absorb(net, self.examples.take(torch.from_numpy(self.kept)), spent)
         none, taught = np.empty(0, np.int64), np.arange(len(net.classes)).repeat(past.examples)
         former, temperature = np.full(len(taught), -1), float(net.temperature)
         evidence = Evidence(

@@ -1,5 +1,6 @@
 """The default recipe."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, cast
 
@@ -15,8 +16,10 @@ from perdure.core.state import assign
 from perdure.core.task import Examples, Task
 from perdure.errors import PerdureError
 from perdure.methods.adaptive.adapting import Adapting, AdaptSpec
+from perdure.methods.adaptive.reserve import Reserve
 from perdure.methods.frozen.class_means import MeansEstimator
-from perdure.methods.frozen.closed_form import ClosedForm, option
+from perdure.methods.frozen.closed_form import ClosedForm
+from perdure.methods.frozen.estimators import Estimator, Estimators, option
 from perdure.methods.frozen.lda import LdaEstimator, LdaSpec
 from perdure.methods.frozen.ridge import RidgeEstimator, RidgeSpec
 from perdure.nets.vision import Vit
@@ -59,7 +62,8 @@ class Auto(Adapting):
     An update chooses whether the last block favours the centre of an image, and trains that block towards the class
     means. It keeps a share of the change: the batch's share of all the examples so far. The old classes' statistics
     follow by way of a summary of each class's patches, so no old example is trained on. A change that clearly raises
-    the held-out log loss is undone. Any other backbone, and so any backbone for texts, stays frozen.
+    the held-out log loss is undone. It also keeps exact statistics for the pretrained block, and serves that one
+    whenever it does clearly better. Any other backbone, and so any backbone for texts, stays frozen.
 
     It keeps the statistics of ridge, lda and class-means, and serves the one, or the blend of the best two, with the
     least log loss on held-out examples. fecam is left out, because it stores a matrix for every class.
@@ -71,7 +75,11 @@ class Auto(Adapting):
     def __init__(self, recipe: Recipe) -> None:
         super().__init__(recipe)
         self.summaries = Summaries()
-        self._lda = self._estimators[LdaEstimator.name]
+        self.reserve = self._no_reserve()
+
+    @property
+    def _lda(self) -> Estimator:
+        return self.estimators[LdaEstimator.name]
 
     @property
     def confidential(self) -> bool:
@@ -94,6 +102,7 @@ class Auto(Adapting):
             return solving
         if self.carries(self.recipe) and len(self.summaries) == task.known:
             solving.append(Do("summarise", "consolidate", self._summarise))
+        solving.insert(0, Do("reserve", "learn", self._update_reserve))
         if why := self._obstacle(net, task):
             return [Do("stay", "prepare", lambda *_: self.choices.append(f"no adaptation, since {why}")), *solving]
         return [Do("focus", "prepare", self._focus), self.adaptation(net), Do("merge", "learn", self._merge), *solving]
@@ -101,13 +110,26 @@ class Auto(Adapting):
     def grow(self, net: Net, task: Task) -> None:
         super().grow(net, task)
         self.choices = []
-        if self.moving(net) and not task.index and self.recipe[General].focus is None:
-            _vit(net).focus.fill_(1)
+        if self.moving(net) and not task.index:
+            self.reserve.take_block(net)
+            if self.recipe[General].focus is None:
+                _vit(net).focus.fill_(1)
 
     def solve(self, net: Net, task: Task) -> None:
         adapted = self.choices
         super().solve(net, task)
         self.choices += adapted
+
+    def absorb(self, net: Net, probe: Examples, spent: Examples) -> None:
+        if not self.carries(self.recipe):
+            self.reserve = self._no_reserve()
+        if self.reserve and len(spent):
+            self.reserve.learn(net, spent)
+        super().absorb(net, probe, spent)
+
+    def give_up_adapting(self) -> None:
+        """Without the probe, nothing can judge another block than the one that is served."""
+        self.summaries, self.reserve = Summaries(), self._no_reserve()
 
     def move(self, net: Net, weights: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
         """Give the backbone these weights, and carry the statistics along. Returns the means before and after."""
@@ -116,6 +138,7 @@ class Auto(Adapting):
                 "The models differ in their last blocks, and one of them has no way to move its classes to another "
                 "block, since its probe was pruned. To merge such models, create them with --set auto.adapts=false."
             )
+        self._start_over(net)
         before, means = self.summaries.features(_vit(net)), self._lda.means
         assign(net.backbone, weights)
         self._carry(net, self.summaries.features(_vit(net)) - before)
@@ -127,12 +150,42 @@ class Auto(Adapting):
         self.summaries = Summaries()
         if all(len(summaries) for summaries, _ in own):
             self.summaries.pool(_vit(net), own, len(net.classes))
+        if len(parts) > 1:
+            self._pool_reserves(net, [(cast(Auto, part[0]), *part[1:]) for part in parts])
         super().join(net, parts, held_out)
 
     def regroup(self, net: Net, regrouping: Regrouping) -> None:
         if len(self.summaries):
             self.summaries.pool(_vit(net), [(self.summaries, regrouping.places)], len(regrouping.classes))
+        if self.reserve:
+            self.reserve.estimators.regroup(net, regrouping)
         super().regroup(net, regrouping)
+
+    def _no_reserve(self) -> Reserve:
+        return Reserve(Estimators(self.kinds, self.recipe)).to(self._lda.means.device)
+
+    def _swap(self, net: Net) -> None:
+        """The shrinkages stay, since only the served block's are searched for."""
+        for name in self.estimators:
+            self.reserve.estimators[name].found.copy_(self.estimators[name].found)
+        self.reserve.swap_blocks(net)
+        self.estimators, self.reserve.estimators = self.reserve.estimators, self.estimators
+        self.reserve.adapted.logical_not_()
+
+    def _start_over(self, net: Net) -> None:
+        """If the pretrained block is served, drop the adapted one, and let adaptation go on from what is served."""
+        if self.reserve.adapted:
+            self.reserve = Reserve(copy.deepcopy(self.estimators)).to(net.device)
+            self.reserve.take_block(net)
+
+    def _pool_reserves(self, net: Net, parts: Sequence[tuple[Auto, Net, Tensor, int]]) -> None:
+        """The pretrained block's statistics add up exactly."""
+        for method, own, _, _ in parts:
+            method._start_over(own)
+        reserves, self.reserve = [part[0].reserve for part in parts], self._no_reserve()
+        if all(reserves):
+            self.reserve.block.put(reserves[0].block.tensors())
+            self.reserve.estimators.pool(net, [(part[0].reserve.estimators, *part[1:]) for part in parts])
 
     def _obstacle(self, net: Net, task: Task) -> str | None:
         if len(self.summaries) < task.known:
@@ -145,6 +198,8 @@ class Auto(Adapting):
         """Where the examples do not clearly say otherwise, the focus stays as it is."""
         vit = _vit(net)
         self.pending.put({"old means": self._lda.means})
+        if self.reserve.adapted:
+            self._swap(net)
         before = self.summaries.features(vit)
         kept = self._trial(net, task, before)
         if self.recipe[General].focus is None and self._share(task) >= LEAST_TO_REFOCUS:
@@ -171,21 +226,39 @@ class Auto(Adapting):
             if not _clearly_above(found, losses, WARY if task.known else RELUCTANT):
                 self._carry(net, self.summaries.features(vit) - before)
                 self.choices.append(f"{share:.0%} of the last block's training" + _figures(found, losses, "without"))
+                losses = found
                 break
         else:
             assign(vit, stable)
             self.choices.append("none of the last block's training" + _figures(losses, found, "with some"))
+        if self.reserve:
+            self._choose_block(net, task, losses)
         self.carried = self.pending["old means"], self._lda.means
         self.pending.clear()
+
+    def _choose_block(self, net: Net, task: Task, adapted: Tensor) -> None:
+        """Harms too small to show in one update add up, and then show beside the pretrained block."""
+        self._swap(net)
+        pretrained = self._trial(net, task).losses
+        if _clearly_above(adapted, pretrained, WARY):
+            self.choices = ["the pretrained last block" + _figures(pretrained, adapted, "adapted")]
+        else:
+            self._swap(net)
+            self.choices.append("the adapted last block" + _figures(adapted, pretrained, "as pretrained"))
+
+    def _update_reserve(self, net: Net, task: Task) -> None:
+        if self.reserve:
+            self.reserve.learn(net, task.train)
 
     def _share(self, task: Task) -> float:
         """The batch's, of all the examples so far."""
         return len(task.train) / max(len(task.train) + float(self._lda.counts.sum()), 1)
 
-    def _trial(self, net: Net, task: Task, before: Tensor) -> _Trial:
-        """`before` are the summaries' features that the stored means go with."""
+    def _trial(self, net: Net, task: Task, before: Tensor | None = None) -> _Trial:
+        """`before` are the summaries' features that the stored means go with, if the block has changed since."""
         gathered = self._lda.recall(option(net, self._lda.name), net)
-        gathered.means[: len(before)] += self.summaries.features(_vit(net)) - before
+        if before is not None:
+            gathered.means[: len(before)] += self.summaries.features(_vit(net)) - before
         for features, labels in net.encode(task.train):
             moments.add_(gathered, features, labels)
         head, labels = self.solution(net, self._lda.name, self._lda.in_use, gathered), task.held_out.labels
@@ -199,7 +272,8 @@ class Auto(Adapting):
         """Move each class's mean feature, and with it the means that the other heads keep. Scatter stays."""
         if len(shifts):
             before, after = self._lda.means, self._lda.means + shifts
-            for name, each in self._estimators.items():
+            for name in self.estimators:
+                each = self.estimators[name]
                 each.means = each.means + each.view(option(net, name), after) - each.view(option(net, name), before)
 
     def _summarise(self, net: Net, task: Task) -> None:

@@ -11,7 +11,8 @@ from torch.nn import functional as F
 from perdure.core.net import ENOUGH_CLASSES, ENOUGH_EXAMPLES, Head, Net
 from perdure.core.task import Examples, Task
 from perdure.errors import PerdureError
-from perdure.methods.frozen.closed_form import ClosedForm, Estimator
+from perdure.methods.frozen.closed_form import ClosedForm
+from perdure.methods.frozen.estimators import Estimator
 from perdure.nets.extended import CAUTION, Extended
 from perdure.ops import solvers
 from perdure.ops.moments import Moments

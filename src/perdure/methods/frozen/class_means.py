@@ -4,7 +4,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from perdure.core.net import Head
-from perdure.methods.frozen.closed_form import ClosedForm, Estimator
+from perdure.methods.frozen.closed_form import ClosedForm
+from perdure.methods.frozen.estimators import Estimator
 from perdure.nets.heads import Linear
 from perdure.ops.moments import Moments
 

@@ -1,14 +1,13 @@
 """What the methods on a frozen backbone share: gather class moments, then solve for a head."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import product
 from operator import attrgetter
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from perdure.core.method import Method
 from perdure.core.net import BLOCK, ENOUGH_EXAMPLES, Head, Net
@@ -16,11 +15,10 @@ from perdure.core.regrouping import Regrouping
 from perdure.core.stage import Do, Stage
 from perdure.core.task import Examples, Task
 from perdure.errors import PerdureError
+from perdure.methods.frozen.estimators import Estimator, Estimators, Gathered, heads, option
 from perdure.nets.heads import Blend
-from perdure.ops import moments
 from perdure.ops.calibration import Calibration, calibrate
-from perdure.ops.moments import Moments, Scatter
-from perdure.ops.pooling import pooled, regrouped
+from perdure.ops.moments import Moments
 from perdure.settings.recipe import Recipe
 
 STEP = 5.0
@@ -29,60 +27,6 @@ SHARES = (0.25, 0.5)
 """The weights that are tried for the second-best head's calibrated logits."""
 GAIN = 0.99
 """A further step or a second head must bring the log loss below this share of what it was."""
-
-
-class Estimator(nn.Module, ABC):
-    """One kind of head, and the moments that it is solved from."""
-
-    name: ClassVar[str]
-    kind: ClassVar[Scatter]
-    usual: ClassVar[float] = 0.0
-    """The shrinkage that a search starts from."""
-    counts: Tensor
-    means: Tensor
-    triangles: Tensor
-    found: Tensor
-    """The shrinkage that the latest search chose."""
-
-    def __init__(self, recipe: Recipe) -> None:
-        super().__init__()
-        self.recipe = recipe
-        for name in ("counts", "means", "triangles"):
-            self.register_buffer(name, torch.empty(0))
-        self.register_buffer("found", torch.tensor(self.usual, dtype=torch.float64))
-
-    @property
-    def shrinkage(self) -> float | None:
-        """The user's choice, or None to search."""
-        return 0.0
-
-    @property
-    def in_use(self) -> float:
-        return float(self.found) if self.shrinkage is None else self.shrinkage
-
-    @abstractmethod
-    def head(self, width: int) -> Head: ...
-
-    def view(self, head: Any, features: Tensor) -> Tensor:
-        """The features as this estimator takes their moments."""
-        return features
-
-    @abstractmethod
-    def solve(self, head: Any, moments: Moments, shrinkage: float) -> dict[str, Tensor]:
-        """The head's new tensors, by name."""
-
-    def recall(self, head: Head, net: Net) -> Moments:
-        """The stored moments, with room for the net's classes."""
-        width = self.view(head, torch.ones(1, net.backbone.width, device=net.device)).shape[1]
-        recalled = moments.empty(len(net.classes), width, self.kind, net.device)
-        if known := len(self.counts):
-            recalled.counts[:known], recalled.means[:known] = self.counts, self.means
-            moments.unpack_(recalled.scatter, self.triangles)
-        return recalled
-
-    def remember(self, gathered: Moments) -> None:
-        self.counts, self.means = gathered.counts.clone(), gathered.means.clone()
-        self.triangles = moments.pack(gathered.scatter)
 
 
 class _Tuned(NamedTuple):
@@ -103,19 +47,17 @@ class ClosedForm(Method):
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__(recipe)
-        self._estimators = {kind.name: kind(recipe) for kind in self.kinds}
-        self.estimators = nn.ModuleDict(self._estimators)
-        self._moments: dict[str, Moments] = {}
+        self.estimators = Estimators(self.kinds, recipe)
+        self._moments: Gathered = {}
 
     def head(self, width: int) -> Head:
-        return Blend({name: estimator.head(width) for name, estimator in self._estimators.items()})
+        return Blend({name: self.estimators[name].head(width) for name in self.estimators})
 
     def plan(self, net: Net, task: Task) -> list[Stage]:
         return [Do("gather", "learn", self.gather), Do("solve", "refine", self.solve)]
 
     def gather(self, net: Net, task: Task) -> None:
-        self._moments = {name: each.recall(option(net, name), net) for name, each in self._estimators.items()}
-        self._learn(net, task.train)
+        self._moments = self.estimators.learn(net, self.estimators.recall(net), task.train)
 
     def solve(self, net: Net, task: Task) -> None:
         if len(task.held_out) < ENOUGH_EXAMPLES or not net.can_tune_on(task.held_out):
@@ -123,7 +65,7 @@ class ClosedForm(Method):
             self.choices = [f"{self._in_words(net)}, without a search, since too little was held out"]
             return
         features, labels = net.all_features(task.held_out).to(net.device), task.held_out.labels
-        tuned = {name: self._tune(net, name, features, labels) for name in self._estimators}
+        tuned = {name: self._tune(net, name, features, labels) for name in self.estimators}
         first, *others = sorted(tuned, key=lambda name: tuned[name].fit.loss)
         best, weights = tuned[first].fit.loss, {first: 1.0}
         losses = {name: each.fit.loss for name, each in tuned.items()}
@@ -132,58 +74,44 @@ class ClosedForm(Method):
             loss = calibrate(mix[first] * tuned[first].scores + mix[second] * tuned[second].scores, labels).loss
             if loss < min(best, GAIN * tuned[first].fit.loss):
                 best, weights, losses["blend"] = loss, mix, loss
-        _heads(net).choose(weights)
+        heads(net).choose(weights)
         figures = f" (held-out log loss: {', '.join(f'{name} {loss:.3f}' for name, loss in losses.items())})"
         self.choices = [self._in_words(net) + (figures if others else "")]
 
     def absorb(self, net: Net, probe: Examples, spent: Examples) -> None:
         if len(spent):
-            self._learn(net, spent)
+            self.estimators.learn(net, self._moments, spent)
         # From here on the moments hold the probe, so they are dropped and never remembered.
-        self._moments = {name: self._moments[name] for name in _heads(net).active}
+        self._moments = {name: self._moments[name] for name in heads(net).active}
         if len(probe) or len(spent):
-            self._add(net, probe)
+            self.estimators.add(net, self._moments, probe)
             self._solve_as_chosen(net)
         self._moments = {}
 
     def join(self, net: Net, parts: Sequence[tuple[ClosedForm, Net, Tensor, int]], held_out: Examples) -> None:
         """Solve for the net from other models' moments. Each comes with its classes' places and a sign, as `pooled`."""
-        for name, estimator in self._estimators.items():
-            each = [(x._estimators[name].recall(option(own, name), own), at, sign) for x, own, at, sign in parts]
-            self._moments[name] = pooled(each, len(net.classes), estimator.kind)
-            estimator.remember(self._moments[name])
+        self._moments = self.estimators.pool(net, [(part[0].estimators, *part[1:]) for part in parts])
         self.solve(net, Task(0, (), held_out.take(torch.arange(0)), held_out))
 
     def regroup(self, net: Net, regrouping: Regrouping) -> None:
         """The moments are exact, and the head is a stand-in until `join` solves it again."""
-        for name, each in self._estimators.items():
-            each.remember(regrouped(each.recall(option(net, name), net), regrouping.places, each.kind))
+        self.estimators.regroup(net, regrouping)
         super().regroup(net, regrouping)
 
-    def _learn(self, net: Net, examples: Examples) -> None:
-        self._add(net, examples)
-        for name, gathered in self._moments.items():
-            self._estimators[name].remember(gathered)
-
-    def _add(self, net: Net, examples: Examples) -> None:
-        for features, labels in net.encode(examples):
-            for name, gathered in self._moments.items():
-                moments.add_(gathered, self._estimators[name].view(option(net, name), features), labels)
-
     def _solve_as_chosen(self, net: Net) -> None:
-        for name in _heads(net).active:
-            _assign(option(net, name), self.solution(net, name, self._estimators[name].in_use, self._moments[name]))
+        for name in heads(net).active:
+            _assign(option(net, name), self.solution(net, name, self.estimators[name].in_use, self._moments[name]))
 
     def solution(self, net: Net, name: str, shrinkage: float, gathered: Moments) -> dict[str, Tensor]:
         try:
-            return self._estimators[name].solve(option(net, name), gathered, shrinkage)
+            return self.estimators[name].solve(option(net, name), gathered, shrinkage)
         except FloatingPointError as error:
             raise PerdureError(f"The {name} head cannot be solved: {error}. Scale the inputs down.") from error
 
     @torch.no_grad()
     def _tune(self, net: Net, name: str, features: Tensor, labels: Tensor) -> _Tuned:
         """Leave the named head at the shrinkage with the least log loss."""
-        estimator, head = self._estimators[name], option(net, name)
+        estimator, head = self.estimators[name], option(net, name)
         start = estimator.usual if estimator.shrinkage is None else estimator.shrinkage
         best: _Tuned | None = None
 
@@ -207,9 +135,9 @@ class ClosedForm(Method):
         return best
 
     def _in_words(self, net: Net) -> str:
-        shrinkages = {name: self._estimators[name].in_use for name in _heads(net).active}
-        heads = [f"the {name} head" + (f" with shrinkage {g:.2g}" if g else "") for name, g in shrinkages.items()]
-        return " blended with ".join(heads)
+        shrinkages = {name: self.estimators[name].in_use for name in heads(net).active}
+        words = [f"the {name} head" + (f" with shrinkage {g:.2g}" if g else "") for name, g in shrinkages.items()]
+        return " blended with ".join(words)
 
 
 def descend(loss: Callable[[int], float], reach: int = 4) -> None:
@@ -220,15 +148,6 @@ def descend(loss: Callable[[int], float], reach: int = 4) -> None:
             at += direction
         if at:
             return
-
-
-def _heads(net: Net) -> Blend:
-    assert isinstance(net.head, Blend)
-    return net.head
-
-
-def option(net: Net, name: str) -> Any:
-    return _heads(net).options[name]
 
 
 def _assign(head: Head, tensors: dict[str, Tensor]) -> None:

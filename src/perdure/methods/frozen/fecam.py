@@ -5,7 +5,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from perdure.core.net import Head
-from perdure.methods.frozen.closed_form import ClosedForm, Estimator
+from perdure.methods.frozen.closed_form import ClosedForm
+from perdure.methods.frozen.estimators import Estimator
 from perdure.nets.heads import Mahalanobis
 from perdure.ops import solvers
 from perdure.ops.moments import Moments

@@ -4,7 +4,8 @@ from pydantic import Field
 from torch import Tensor
 
 from perdure.core.net import Head
-from perdure.methods.frozen.closed_form import ClosedForm, Estimator
+from perdure.methods.frozen.closed_form import ClosedForm
+from perdure.methods.frozen.estimators import Estimator
 from perdure.nets.heads import Linear
 from perdure.ops import solvers
 from perdure.ops.moments import Moments
