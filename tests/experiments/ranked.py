@@ -13,11 +13,15 @@ from experiments.sets import quick
 from perdure.experiments import run as running
 from perdure.experiments.course import Course
 from perdure.files import atomic
+from perdure.methods.adaptive import adapting
 from perdure.nets.small import SmallCnn
+from perdure.nets.vision import Vit
 
 PLAIN = {"optimiser": "sgd", "lr": 0.003, "epochs": 2, "precision": "float32"}
 """Adam would turn the rounding noise of a gradient near zero into a whole step."""
 NORMED = {"backbone": "convnet-slim", "image_size": 16, "augment": "crop-flip"}
+VIT = {"backbone": "vit", "image_size": 16, "held_out": 2, "precision": "float32", "epochs": 2}
+"""The backbone is a folder in the current one."""
 CASES = {
     "fisher": ("ewc", PLAIN),
     "subspaces": ("gpm", PLAIN),
@@ -25,15 +29,19 @@ CASES = {
     "default": ("auto", {"held_out": 2}),
     "memory": ("der++", PLAIN | NORMED),
     "inputs": ("owm", PLAIN),
+    "adapted": ("auto", VIT),
+    "adapted once": ("ranpac", VIT),
 }
 
 
 def do(case, out, data):
-    """Returns how many rows this process passed through a small-cnn."""
+    """Returns how many rows this process passed through the backbone."""
     recipe, settings = CASES[case]
+    network = Vit if settings is VIT else SmallCnn
     with (
         mock.patch.object(SmallCnn, "chunk", 8),
-        mock.patch.object(SmallCnn, "forward", autospec=True, side_effect=SmallCnn.forward) as forward,
+        mock.patch.object(adapting, "CHUNK", 4),
+        mock.patch.object(network, "forward", autospec=True, side_effect=network.forward) as forward,
     ):
         quick(recipe, out, data, "fashion-mnist-2", settings)
     return sum(len(call.args[1]) for call in forward.call_args_list)
@@ -68,7 +76,8 @@ def main(out, data):
             "command": command("naive", "--set", "epochs=1", "--set", "backbone=grey-mlp-100", "--json"),
             "refused": command("magmax"),
         }
-    (out / f"{os.environ['RANK']}.json").write_text(json.dumps(found | {"writes": write.call_count}))
+    writes = sum(call.args[0].suffix != ".tokens" for call in write.call_args_list)
+    (out / f"{os.environ['RANK']}.json").write_text(json.dumps(found | {"writes": writes}))
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import torch
 from api.journeys import Ran, state
 from experiments import ranked
 from experiments.launching import PATIENCE, reserved_port, started
+from nets.test_timm_import import TINY_VIT, VIT, save
 
 import perdure
 
@@ -13,7 +14,7 @@ import perdure
 def tensors(run):
     """All that the model holds, and its last logits. A basis stands for the subspace that it spans."""
     stored, method = state(run / "model"), perdure.audit(run).setup.method
-    parts = ("backbone", "head", "method")
+    parts = stored.keys() & {"backbone", "top", "head", "method"}
     found = {f"{part} {k}": x for part in parts for k, x in safetensors.torch.load(stored[part]).items()}
     del found["head familiar"]
     found["logits"] = torch.from_numpy(np.load(run / "tasks/1-logits.npy"))
@@ -26,8 +27,12 @@ def differing(*runs):
     return [name for name, x in theirs.items() if x.shape != ours[name].shape or x.dist(ours[name]) > 0.01 * x.norm()]
 
 
-def test_two_processes_do_what_one_does(tmp_path, data):
+def test_two_processes_do_what_one_does(tmp_path, data, monkeypatch):
     """One launch serves every check, since starting the processes is most of the cost."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    (tmp_path / "vit").mkdir()
+    save(tmp_path / "vit", VIT, TINY_VIT)
     with reserved_port() as port:
         options = ("--nproc-per-node", 2, "--master-addr", "127.0.0.1", "--master-port", port)
         with started(

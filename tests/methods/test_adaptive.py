@@ -17,6 +17,7 @@ from perdure.engine.learner import Learner
 from perdure.errors import PerdureError
 from perdure.methods import registry
 from perdure.methods.adaptive import auto
+from perdure.nets.heads import RandomFeatures
 from perdure.nets.transformer import BlockSpec
 from perdure.nets.vision import Pixels, Vit, VitSpec
 from perdure.parts.summaries import Summaries
@@ -100,6 +101,14 @@ def test_a_class_that_returns_weighs_its_batches_by_their_sizes():
     # The patches' mean is linear, so clustering leaves it exact.
     torch.testing.assert_close(summaries.features(vit)[0, 16:], vit(tokens)[:, 16:].mean(0), atol=2e-3, rtol=0)
     torch.testing.assert_close(summaries.prefixes[0], tokens[:, :2].mean(0))
+
+
+def test_the_expected_random_features_are_the_mean_of_sampled_ones():
+    torch.manual_seed(0)
+    head, means, mixing = RandomFeatures(64, 100), torch.randn(2, 64), torch.randn(64, 64) / 8
+    sampled = torch.stack([head.expand(mean + torch.randn(20_000, 64) @ mixing).mean(0) for mean in means])
+    assert head.expected(means, mixing.T @ mixing).dist(sampled) < 0.02 * sampled.norm()
+    assert head.expand(means).dist(sampled) > 0.2 * sampled.norm()
 
 
 def test_old_means_follow_the_backbone(tmp_path, backbone):

@@ -1,5 +1,6 @@
 """Heads: from features to one score a class."""
 
+import math
 from functools import reduce
 
 import torch
@@ -99,6 +100,13 @@ class RandomFeatures(Head):
 
     def expand(self, features: Tensor) -> Tensor:
         return product(F.normalize(features), self.projection).relu_()
+
+    def expected(self, means: Tensor, covariance: Tensor) -> Tensor:
+        """The mean expansion of Gaussian features about each of these means, with their usual length for their own."""
+        deviations = (product(self.projection, covariance) * self.projection).sum(1).clamp(min=1e-20).sqrt()
+        scores = product(means, self.projection) / deviations
+        rectified = scores * torch.special.ndtr(scores) + (-scores.square() / 2).exp() / math.sqrt(2 * math.pi)
+        return rectified * deviations / (means.square().sum(-1, keepdim=True) + covariance.trace()).sqrt()
 
     def forward(self, features: Tensor) -> Tensor:
         return product(self.expand(features), self.weight)

@@ -86,8 +86,8 @@ class Vit(ImageBackbone):
     chunk = 4  # the activations of four images still fit a CPU's cache
     focus: Tensor
     """How much the last block and the patches' mean favour the centre of the image. At 0 they do not."""
-    seen = 1.0
-    """The share of the patches that the last block reads."""
+    seen: Tensor | None = None
+    """The places of the patches that the last block reads, if not all."""
 
     def __init__(self, spec: VitSpec) -> None:
         width = spec.block.width
@@ -120,10 +120,9 @@ class Vit(ImageBackbone):
     def attended(self, x: Tensor) -> Tensor:
         """From the tokens that enter the last block to those at the depth."""
         prior, prefix = self.prior(), len(self.prefix)
-        if self.seen < 1:
-            places = torch.rand(len(x), len(prior), device=x.device).topk(math.ceil(self.seen * len(prior))).indices
-            patches = x[torch.arange(len(x), device=x.device)[:, None], prefix + places]
-            x, prior = torch.cat([x[:, :prefix], patches], 1), prior[places] + math.log(len(prior) / places.shape[1])
+        if self.seen is not None:
+            x = torch.cat([x[:, :prefix], x[:, prefix + self.seen]], 1)
+            prior = prior[self.seen] + math.log(len(prior) / len(self.seen))
         x = x.to(self.focus.dtype)
         return self._attended(x[:, 0], self.standardised(x), prior)
 
@@ -143,9 +142,10 @@ class Vit(ImageBackbone):
         return logs - logs.exp().mean().log()
 
     @contextmanager
-    def thinned(self, seen: float) -> Iterator[None]:
-        """Inside, the last block reads a random share of each image's patches."""
-        self.seen = seen
+    def thinned(self, share: float) -> Iterator[None]:
+        """Inside, the last block reads a random share of the patches, at the same places in every image."""
+        count = len(self.positions)
+        self.seen = torch.rand(count, device=self.focus.device).topk(math.ceil(share * count)).indices
         try:
             yield
         finally:

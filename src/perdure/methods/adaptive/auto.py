@@ -271,10 +271,12 @@ class Auto(Adapting):
     def _carry(self, net: Net, shifts: Tensor) -> None:
         """Move each class's mean feature, and with it the means that the other heads keep. Scatter stays."""
         if len(shifts):
-            before, after = self._lda.means, self._lda.means + shifts
+            counts, _, scatter = self._lda.recall(option(net, self._lda.name), net)
+            means, covariance = self._lda.means, moments.symmetric(scatter[0]) / counts.sum().clamp(min=1)
             for name in self.estimators:
-                each = self.estimators[name]
-                each.means = each.means + each.view(option(net, name), after) - each.view(option(net, name), before)
+                each, both = self.estimators[name], torch.cat([means, means + shifts])
+                before, after = each.mean_view(option(net, name), both, covariance).chunk(2)
+                each.means = each.means + after - before
 
     def _summarise(self, net: Net, task: Task) -> None:
         self.summaries.add(_vit(net), task.train, len(net.classes))

@@ -56,6 +56,10 @@ class Estimator(nn.Module, ABC):
         """The features as this estimator takes their moments."""
         return features
 
+    def mean_view(self, head: Any, means: Tensor, covariance: Tensor) -> Tensor:
+        """An estimate of the mean view of each class, from its mean feature and the covariance about that."""
+        return self.view(head, means)
+
     @abstractmethod
     def solve(self, head: Any, moments: Moments, shrinkage: float) -> dict[str, Tensor]:
         """The head's new tensors, by name."""

@@ -37,6 +37,9 @@ class RidgeEstimator(Estimator):
     def view(self, head: RandomFeatures, features: Tensor) -> Tensor:
         return head.expand(features)
 
+    def mean_view(self, head: RandomFeatures, means: Tensor, covariance: Tensor) -> Tensor:
+        return head.expected(means, covariance)
+
     def solve(self, head: RandomFeatures, moments: Moments, shrinkage: float) -> dict[str, Tensor]:
         return {"weight": solvers.ridge(moments, shrinkage) * solvers.rarity_gain(moments.counts)[:, None]}
 
