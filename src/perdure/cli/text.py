@@ -1,10 +1,11 @@
 """Plain text for a terminal, in which users' names stay text."""
 
+import json
 import os
 import re
 import sys
 from collections.abc import Iterable, Sequence
-from typing import TextIO
+from typing import Any, TextIO
 
 OUTPUT_LOST = 1
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
@@ -40,6 +41,11 @@ def _write(lines: Iterable[str], stream: TextIO | None) -> OSError | None:
             os.dup2(nowhere.fileno(), stream.fileno())
         return error
     return None
+
+
+def dumped(result: Any) -> list[str]:
+    """A verb's result as one line of JSON."""
+    return [json.dumps(result.model_dump(mode="json"))]
 
 
 def table(rows: Iterable[Sequence[object]]) -> list[str]:
