@@ -1,5 +1,4 @@
 import inspect
-from annotationlib import Format
 
 from manual.pages import follow, page
 
@@ -22,5 +21,5 @@ def test_every_verb_is_shown_with_its_parameters():
     for name in (name for name in perdure.__all__ if name.islower()):
         shown = text.partition(f"`{name}(")[2].partition(")`")[0]
         shown += "".join(row.split("|")[1] for row in shared if row.startswith("|") and f"`{name}`" in row)
-        signature = inspect.signature(getattr(perdure, name), annotation_format=Format.STRING)
+        signature = inspect.signature(getattr(perdure, name))
         assert [each for each in signature.parameters if each not in shown] == [], name

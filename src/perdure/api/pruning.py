@@ -1,7 +1,7 @@
 """prune: free the space of old versions. It imports torch only to save what a deleted probe would take with it."""
 
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from perdure.api.arguments import as_count, as_model, check_flags
 from perdure.store import pruning
@@ -9,11 +9,14 @@ from perdure.store.records import Version
 from perdure.store.writer import changing
 
 if TYPE_CHECKING:
-    from torch import nn
+    from torch.nn import Module
+else:
+    # Whatever reads the signature evaluates its names, and must not wait for torch.
+    Module = Any
 
 
 def prune(
-    model: str | os.PathLike[str], *, keep: int | None = None, probe: bool = False, backbone: nn.Module | None = None
+    model: str | os.PathLike[str], *, keep: int | None = None, probe: bool = False, backbone: Module | None = None
 ) -> pruning.Pruned:
     """Delete the weights and stored inputs of all but `keep` versions, for good. The current one is always kept.
 
