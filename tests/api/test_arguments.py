@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from api.journeys import snapshot, teach, vectors
+from api.journeys import run, snapshot, table, teach, vectors
 
 import perdure
 
@@ -52,3 +52,18 @@ def test_a_wrong_argument_is_named_and_changes_nothing(tmp_path, monkeypatch, ca
     with pytest.raises(perdure.PerdureError, match=message):
         call()
     assert snapshot(tmp_path) == before
+
+
+def test_a_tilde_stands_for_the_home_folder_in_every_path(tmp_path, monkeypatch):
+    home, here = tmp_path / "home", tmp_path / "here"
+    for folder in (home, here):
+        folder.mkdir()
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(home))
+    monkeypatch.chdir(here)
+    data = table(home / "data.csv", "ab").read_bytes()
+    (home / "recipe.toml").write_text('method = "lda"\nbackbone = "ngrams"')
+    assert perdure.learn("~/texts", "~/data.csv", new=True, recipe="~/recipe.toml").accepted
+    assert perdure.report("~/texts", "~/report.html") == home / "report.html"
+    assert "one of the inputs" in run("predict", "~/texts", "~/data.csv", "--csv", home / "data.csv").err
+    assert (snapshot(here), (home / "data.csv").read_bytes()) == ({}, data)

@@ -19,7 +19,7 @@ def as_path(value: object, name: str) -> Path:
         raise PerdureError(f"{name} is empty. Give a path.")
     if "\0" in text:
         raise PerdureError(f"{name} is not a path: {text!r} holds a null character.")
-    return Path(text)
+    return Path(os.path.expanduser(text))  # noqa: PTH111 (pathlib's raises on a name such as ~draft.csv)
 
 
 def as_model(value: object) -> Path:

@@ -74,7 +74,7 @@ class Recipe:
 
 def read(recipe: str | os.PathLike[str]) -> dict[str, Any]:
     """The values that a TOML file gives, or that a method's name stands for."""
-    path = Path(recipe)
+    path = Path(os.path.expanduser(recipe))  # noqa: PTH111 (pathlib's raises on a name such as ~draft.toml)
     if isinstance(recipe, str) and path.suffix.lower() != ".toml" and path.name == recipe:
         return {"method": recipe}
     return dict(flattened(read_toml(path, "recipe")))
