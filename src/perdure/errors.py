@@ -1,4 +1,4 @@
-"""The one error that users are meant to see."""
+"""The one error that users are meant to see, and the phrases that messages are made of."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -27,6 +27,10 @@ def numbers(values: Iterable[int]) -> str:
     """As in "1, 2 and 5"."""
     *first, last = map(str, values)
     return f"{', '.join(first)} and {last}" if first else last
+
+
+def counted(number: int, thing: str, things: str = "") -> str:
+    return f"{number:,} {thing if number == 1 else things or thing + 's'}"
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

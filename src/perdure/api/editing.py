@@ -23,7 +23,7 @@ def merge_classes(
     device: str | torch.device | None = None,
 ) -> Merged:
     """Make a version in which the class `into` has taken in the class `name`."""
-    (name, into), where = as_class_names([name, into]), devices.pick(None if device is None else str(device))
+    (name, into), where = as_class_names([name, into]), devices.pick(device)
     if name == into:
         raise PerdureError(f"{name!r} cannot be merged into itself. Name two classes.")
     with changing(as_model(model)) as writer:
@@ -39,7 +39,7 @@ def drop_classes(
     device: str | torch.device | None = None,
 ) -> Merged:
     """Make a version without these classes. Earlier versions hold their stored inputs until `prune`."""
-    names, where = list(dict.fromkeys(as_class_names(names))), devices.pick(None if device is None else str(device))
+    names, where = list(dict.fromkeys(as_class_names(names))), devices.pick(device)
     with changing(as_model(model)) as writer:
         check_classes(model, names, known := writer.version().classes)
         if len(names) == len(known):

@@ -65,7 +65,7 @@ def learn(
     trains and judges, and stores nothing. A `checkpoint` of timm or transformers becomes a new model's version 1, and
     the batch its version 2.
     """
-    path, where = as_model(model), devices.pick(None if device is None else str(device))
+    path, where = as_model(model), devices.pick(device)
     check_data(data, "DATA")
     check_data(holdout, "--holdout")
     check_flags(new=new, force=force, dry_run=dry_run, skip_bad=skip_bad)

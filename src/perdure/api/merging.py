@@ -29,7 +29,7 @@ def merge(
     device: str | torch.device | None = None,
 ) -> Merged:
     """Create the model `out`, which has the classes of all the models. They are matched by name, and left unchanged."""
-    path, where = as_path(out, "OUT"), devices.pick(None if device is None else str(device))
+    path, where = as_path(out, "OUT"), devices.pick(device)
     check_names(rule=rule)
     if rule is not None and rule not in RULES:
         raise PerdureError(f"There is no rule {rule!r}.{suggestion(rule, RULES)} The rules are {listing(RULES)}.")
@@ -52,5 +52,4 @@ def add_classes(
     """Make a version that also answers with these classes, from their names alone. The model must be able to read."""
     given = as_class_names(names)
     with changing(as_model(model)) as writer:
-        where = devices.pick(None if device is None else str(device))
-        return name_classes(writer, list(dict.fromkeys(given)), where)
+        return name_classes(writer, list(dict.fromkeys(given)), devices.pick(device))

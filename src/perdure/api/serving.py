@@ -60,7 +60,7 @@ class Model:
     ) -> None:
         def opened(store: Store) -> tuple[Store, Version, Learner]:
             record = store.whole(None if version is None else as_count(version, "version"))
-            where = devices.pick(None if device is None else str(device))
+            where = devices.pick(device)
             return store, record, Learner.open(store, record, registry.resolve(record.recipe), backbone, where)
 
         store, record, learner = Store(as_model(path)).steadily(opened)

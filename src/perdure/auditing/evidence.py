@@ -58,6 +58,14 @@ class Evidence:
     drift: Drift | None = None
     """From the current version, if there is one."""
 
+    @staticmethod
+    def alone(
+        classes: Sequence[str], labels: np.ndarray, scores: np.ndarray, taught: np.ndarray, temperature: float = 1.0
+    ) -> Evidence:
+        """With no earlier version to compare with. `taught` has the label of every example that it learned."""
+        none, former = np.empty(0, np.int64), np.full(len(taught), -1)
+        return Evidence(classes, labels, scores, (), none, none, taught, former, temperature=temperature)
+
     @property
     def old(self) -> int:
         return self.baselines[0].classes if self.baselines else 0

@@ -24,13 +24,18 @@ def judge(evidence: Evidence, gate: GateSpec) -> Verdict:
     findings = [*new_batch.relabelled(evidence), *findings]
     findings += [*old_classes.forgotten(evidence, gate), *old_classes.crowded_out(evidence, gate)]
     findings += _drifted(evidence, gate)
+    return measured(evidence, gate).model_copy(update={"findings": tuple(findings)})
+
+
+def measured(evidence: Evidence, gate: GateSpec) -> Verdict:
+    """The figures alone, for a version that no gate stands before."""
     judged = np.where(evidence.sizes >= FEWEST_TAUGHT, evidence.counts, 0)
     if evidence.baselines:
         rows, _, _ = evidence.paired(evidence.baselines[0])
         judged[: evidence.old] = np.bincount(evidence.labels[rows], minlength=evidence.old)
     counted = _counted(evidence)
     return Verdict(
-        findings=tuple(findings),
+        findings=(),
         unjudged=evidence.names(np.flatnonzero(judged < FEWEST)),
         summary=_summary(evidence),
         per_class=_per_class(evidence, counted),

@@ -95,3 +95,10 @@ class Verdict(Spec):
     slipping: tuple[Slip, ...]
     drift: Drift | None = None
     """None for a first version."""
+
+    @property
+    def fell(self) -> list[tuple[str, ClassResult]]:
+        """The old classes that did worse than before on the same examples, worst first."""
+        falls = {name: each.before - each.accuracy for name, each in self.per_class.items() if each.before is not None}
+        worst = sorted((name for name, fall in falls.items() if fall > 0), key=lambda name: -falls[name])
+        return [(name, self.per_class[name]) for name in worst]

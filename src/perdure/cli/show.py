@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 from perdure.api.results import Choice, Evaluation, Learned, Log, Mistake, Prediction, Predictions
 from perdure.auditing.verdict import METRIC_NAMES, Slip, Verdict
-from perdure.cli.text import counted, plain, table
-from perdure.errors import listing, numbers
+from perdure.cli.text import plain, table
+from perdure.errors import counted, listing, numbers
 
 if TYPE_CHECKING:
     from perdure.store.pruning import Pruned
@@ -52,16 +52,10 @@ def _held_out(verdict: Verdict) -> Iterator[str]:
     }
     if rows := [(name, figure) for name, figure in figures.items() if figure]:
         yield from ("", "Accuracy on held-out examples:", *table(rows))
-    compared = [(name, each, each.before) for name, each in verdict.per_class.items() if each.before is not None]
-    fell = sorted((row for row in compared if row[1].accuracy < row[2]), key=lambda row: row[1].accuracy - row[2])
-    if compared:
-        yield from (
-            "",
-            f"{len(fell)} of {counted(len(compared), 'old class', 'old classes')} fell{':' if fell else '.'}",
-        )
-    yield from table(
-        (f"  {name}", f"{was:.0%} to {now.accuracy:.0%}", f"n={now.n}") for name, now, was in fell[:MOST_ROWS]
-    )
+    fell = verdict.fell
+    if compared := sum(each.before is not None for each in verdict.per_class.values()):
+        yield from ("", f"{len(fell)} of {counted(compared, 'old class', 'old classes')} fell{':' if fell else '.'}")
+    yield from table((f"  {name}", f"{x.before:.0%} to {x.accuracy:.0%}", f"n={x.n}") for name, x in fell[:MOST_ROWS])
     if len(fell) > MOST_ROWS:
         yield f"  and {len(fell) - MOST_ROWS} more, which --json and the report show"
 

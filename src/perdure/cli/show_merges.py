@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from perdure.auditing.merged import Merged
 from perdure.auditing.runs import Audit
 from perdure.auditing.study import Study
-from perdure.cli.text import counted, plain, table
+from perdure.cli.text import plain, table
+from perdure.errors import counted
 from perdure.reports.experiments import experts
 from perdure.reports.experiments.grid_tables import protocols
 from perdure.reports.experiments.tables import Cell, Number, Table

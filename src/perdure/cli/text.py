@@ -53,7 +53,3 @@ def table(rows: Iterable[Sequence[object]]) -> list[str]:
     cells = [[plain(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in cells]
-
-
-def counted(number: int, thing: str, things: str = "") -> str:
-    return f"{number:,} {thing if number == 1 else things or thing + 's'}"

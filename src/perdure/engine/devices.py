@@ -5,8 +5,9 @@ import torch
 from perdure.errors import PerdureError
 
 
-def pick(name: str | None) -> torch.device:
+def pick(device: str | torch.device | None) -> torch.device:
     """The named device, or the best one."""
+    name = None if device is None else str(device)
     gpus = torch.cuda.device_count() if name != "cpu" and torch.cuda.is_available() else 0
     if name in (None, "auto"):
         return torch.device("cuda" if gpus else "cpu")

@@ -246,7 +246,7 @@ class _Update:
         if self.parent:
             examples[: len(self.known)] += self.parent.examples
         return Version(
-            number=max(writer.index.versions, default=0) + 1,
+            number=writer.index.next_number,
             parent=writer.index.current,
             classes=self.classes,
             examples=tuple(examples.tolist()),

@@ -6,7 +6,7 @@ import numpy as np
 
 from perdure.auditing.answers import blank
 from perdure.auditing.evidence import Evidence
-from perdure.auditing.gate import judge
+from perdure.auditing.gate import measured
 from perdure.core.task import Inputs
 from perdure.data.intake import fingerprint
 from perdure.data.spool import Spool
@@ -28,16 +28,13 @@ def publish(path: Path, learner: Learner, experiment: Experiment, logits: np.nda
         # The user's own examples may come again in a later batch.
         rows, intake = (row for portion in portions for row in portion.rows.tolist()), learner.net.backbone.intake
         ledger = Marks(np.array([fingerprint(inputs.item(row), intake) for row in rows], np.uint64), taught)
-    none = np.empty(0, np.int64)
-    evidence = Evidence(
-        setup.classes, curriculum.scored.labels, logits, (), none, none, taught, np.full(len(taught), -1)
-    )
+    evidence = Evidence.alone(setup.classes, curriculum.scored.labels, logits, taught)
     decision = Decision(
         new_classes=setup.classes,
         returning_classes=(),
         examples=len(taught),
         choices=tuple(learner.method.choices),
-        verdict=judge(evidence, experiment.recipe[GateSpec]).model_copy(update={"findings": ()}),
+        verdict=measured(evidence, experiment.recipe[GateSpec]),
     )
     with creating(path) as writer:
         version = Version(

@@ -8,6 +8,8 @@ from importlib.resources import files
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
+from perdure.errors import counted
+
 # Controls are invisible, and those for direction could reorder the figures beside a name.
 _UNSEEN = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _QUOTED = re.compile(r"""(?<!\w)('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")
@@ -22,7 +24,7 @@ def fill(template: str, *sheets: str, **values: object) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(plain=_plain, isolated=_isolated, prose=_prose, percent=_percent, counted=_counted)
+    environment.filters.update(plain=_plain, isolated=_isolated, prose=_prose, percent=_percent, counted=counted)
     style, script = Markup().join(map(_asset, ("page.css", *sheets))), _asset("page.js")
     policy = (
         f"default-src 'none'; style-src '{_digest(style)}'; script-src '{_digest(script)}'; "
@@ -56,7 +58,3 @@ def _prose(text: str) -> Markup:
 
 def _percent(fraction: float, digits: int = 1) -> str:
     return f"{fraction:.{digits}%}"
-
-
-def _counted(number: int, thing: str, things: str = "") -> str:
-    return f"{number:,} {thing if number == 1 else things or thing + 's'}"

@@ -45,11 +45,7 @@ class Entry:
 
     @property
     def fell(self) -> list[tuple[str, ClassResult]]:
-        """The old classes that did worse than before on the same examples, worst first."""
-        results = self.decision.verdict.per_class if self.decision else {}
-        falls = {name: each.before - each.accuracy for name, each in results.items() if each.before is not None}
-        worst = sorted((name for name, fall in falls.items() if fall > 0), key=lambda name: -falls[name])
-        return [(name, results[name]) for name in worst]
+        return self.decision.verdict.fell if self.decision else []
 
 
 @dataclass(frozen=True)

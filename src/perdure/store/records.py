@@ -98,3 +98,8 @@ class Index(Spec):
     @property
     def current(self) -> int | None:
         return self.events[-1].version if self.events else None
+
+    @property
+    def next_number(self) -> int:
+        """Numbers are never reused, so it follows the greatest and not the current one."""
+        return max(self.versions, default=0) + 1

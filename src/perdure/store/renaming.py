@@ -20,7 +20,7 @@ def rename(writer: Writer, old: str, new: str) -> int:
     )
     version = parent.model_copy(
         update={
-            "number": max(writer.index.versions) + 1,
+            "number": writer.index.next_number,
             "parent": parent.number,
             "classes": tuple(new if name == old else name for name in parent.classes),
             "tasks": (),

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from perdure.auditing.evidence import Evidence
-from perdure.auditing.gate import judge
+from perdure.auditing.gate import measured
 from perdure.auditing.merged import Merged, Origin
 from perdure.core.net import Net
 from perdure.core.task import Examples
@@ -93,11 +93,8 @@ class HeldOut:
         if self.tokens and len(spent):
             spent = Examples.at(self.tokens, torch.from_numpy(self.rows[self.spent]), spent.labels)
         method.absorb(net, self.examples.take(torch.from_numpy(self.kept)), spent)
-        none, taught = np.empty(0, np.int64), np.arange(len(net.classes)).repeat(past.examples)
-        former, temperature = np.full(len(taught), -1), float(net.temperature)
-        evidence = Evidence(
-            net.classes, labels, scores.numpy(), (), none, none, taught, former, temperature=temperature
-        )
+        taught = np.arange(len(net.classes)).repeat(past.examples)
+        evidence = Evidence.alone(net.classes, labels, scores.numpy(), taught, float(net.temperature))
         known = len(writer.version(past.parent).classes) if past.parent else 0
         decision = Decision(
             new_classes=tuple(net.classes[known:]),
@@ -106,10 +103,10 @@ class HeldOut:
             choices=tuple(method.choices) if past.places else (how, *method.choices),
             merged=past.merged,
             dropped=past.dropped,
-            verdict=judge(evidence, method.recipe[GateSpec]).model_copy(update={"findings": ()}),
+            verdict=measured(evidence, method.recipe[GateSpec]),
         )
         version = Version(
-            number=max(writer.index.versions, default=0) + 1,
+            number=writer.index.next_number,
             parent=past.parent,
             classes=tuple(net.classes),
             examples=tuple(past.examples.tolist()),
