@@ -8,6 +8,7 @@ import numpy as np
 from perdure.auditing.verdict import Confusion
 
 MOST_CONFUSIONS = 50
+BINS = 10
 
 
 def confusions(classes: Sequence[str], labels: np.ndarray, predictions: np.ndarray) -> list[Confusion]:
@@ -18,7 +19,7 @@ def confusions(classes: Sequence[str], labels: np.ndarray, predictions: np.ndarr
     return [Confusion(label=classes[a], predicted=classes[b], count=pairs[a, b], n=counts[a]) for a, b in worst]
 
 
-def calibration_error(confidences: np.ndarray, right: np.ndarray, bins: int = 10) -> float:
+def calibration_error(confidences: np.ndarray, right: np.ndarray) -> float:
     """The gap between confidence and accuracy in equal-width bins, weighted by how many examples each holds."""
-    members = np.minimum((confidences * bins).astype(int), bins - 1)
+    members = np.minimum((confidences * BINS).astype(int), BINS - 1)
     return float(np.abs(np.bincount(members, confidences - right)).sum() / len(right))

@@ -142,6 +142,4 @@ class Wrapper(nn.Module, ABC):
 def _as_first(stage: Stage) -> Stage:
     if not isinstance(stage, Fit) or stage.phase != "learn":
         return stage
-    train = stage.train
-    changes = {"epochs": train.first_epochs or train.epochs, "lr": train.first_lr or train.lr}
-    return replace(stage, train=train.model_copy(update=changes | {"first_epochs": None, "first_lr": None}))
+    return replace(stage, train=stage.train.for_task(0))

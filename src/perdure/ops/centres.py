@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+ROUNDS = 10
+
 
 def k_centres(points: Tensor, count: int) -> Tensor:
     """Up to `count` different rows: the first, then each time the one that is farthest from all those picked."""
@@ -26,7 +28,20 @@ def k_means(points: Tensor, centres: Tensor, rounds: int, weights: Tensor | None
     return owners
 
 
-def clusters(points: Tensor, count: int, rounds: int = 10) -> list[Tensor]:
+def clusters(points: Tensor, count: int) -> list[Tensor]:
     """The points in up to `count` groups, by k-means from a random start."""
-    owners = k_means(points, points[torch.randperm(len(points))[:count]], rounds)
+    owners = k_means(points, points[torch.randperm(len(points))[:count]], ROUNDS)
     return [points[owners == group] for group in owners.unique()]
+
+
+def converged_means(points: Tensor, count: int) -> Tensor:
+    """`count` centres by scikit-learn's k-means, which seeds them apart and runs until they settle.
+
+    With too few distinct points, they repeat.
+    """
+    if len(distinct := points.unique(dim=0)) > count:
+        from sklearn import cluster
+
+        seed = int(torch.randint(2**31, ()))
+        distinct = torch.from_numpy(cluster.k_means(points.double().numpy(), count, n_init=1, random_state=seed)[0])
+    return distinct[torch.arange(count) % len(distinct)].float()

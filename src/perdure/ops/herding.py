@@ -1,4 +1,4 @@
-"""A few points that stand for many: herded examples, and k-means centres."""
+"""Examples whose mean follows that of their class."""
 
 import torch
 from torch import Tensor
@@ -17,13 +17,3 @@ def herd(features: Tensor, count: int) -> Tensor:
         wanted -= unit[pick]
         handicap[pick] = torch.inf
     return torch.tensor(picks, dtype=torch.long)
-
-
-def centres(features: Tensor, count: int) -> Tensor:
-    """`count` k-means centres of (examples, width) features. With too few distinct examples, they repeat."""
-    if len(distinct := features.unique(dim=0)) > count:
-        from sklearn.cluster import k_means
-
-        found = k_means(features.double().numpy(), count, n_init=1, random_state=int(torch.randint(2**31, ())))[0]
-        distinct = torch.from_numpy(found).float()
-    return distinct[torch.arange(count) % len(distinct)]

@@ -10,7 +10,6 @@ from perdure.core.net import Net
 from perdure.core.part import Part, Step
 from perdure.nets.adapted import Adapted
 from perdure.ops.kernels import autocast, fast_dtype
-from perdure.ops.transfer import sent
 
 
 def adapted(net: Net) -> Adapted:
@@ -21,18 +20,6 @@ def adapted(net: Net) -> Adapted:
 def _optimiser(step: Step) -> torch.optim.Optimizer:
     assert step.optimiser
     return step.optimiser
-
-
-class Among(Part):
-    """Cross-entropy covers these classes alone."""
-
-    def __init__(self, classes: Tensor) -> None:
-        super().__init__()
-        self.classes = classes
-
-    def batch(self, step: Step) -> None:
-        others = torch.ones(len(step.net.classes), dtype=torch.bool).index_fill_(0, self.classes, False)
-        step.excluded = sent(others, step.net.device).expand(len(step.labels), -1)
 
 
 class Clipped(Part):

@@ -20,7 +20,7 @@ def merge(method: Method, net: Net, task: Task, stable: Weights, share: float | 
     coefficient = share if isinstance(share, float) else _mean(share, stable, plastic)
     new_losses, old_losses = [], []
     if task.everything is not None:
-        new, old = task.train.sample(MEASURED), _old_examples(net, task, task.everything)
+        new, old = task.train.sample(MEASURED), _old_examples(task, task.everything)
         for point in POINTS:
             assign(net, between(stable, plastic, point))
             new_losses.append(net.loss(new, task.heads))
@@ -44,7 +44,7 @@ def _mean(shares: Weights, stable: Weights, plastic: Weights) -> float:
     return nearest_share(shares, {name: plastic[name] - x for name, x in between(stable, plastic, 0.0).items()})
 
 
-def _old_examples(net: Net, task: Task, everything: Examples) -> list[Examples]:
+def _old_examples(task: Task, everything: Examples) -> list[Examples]:
     """A sample of the earlier tasks. They come apart where the batch's statistics or the task's view matter."""
     old = everything.take(torch.arange(len(everything) - len(task.train)))
     if task.heads is None:

@@ -156,3 +156,8 @@ class TrainSpec(Section):
         """The backbone's and the head's."""
         rate = self.lr or (PRETRAINED_RATE if pretrained else SCRATCH_RATE)
         return rate, self.head_lr or (SCRATCH_RATE if pretrained else rate)
+
+    def for_task(self, index: int) -> TrainSpec:
+        """With the first task's own epochs and rate in place, if it is that one."""
+        first = {"epochs": self.first_epochs or self.epochs, "lr": self.first_lr or self.lr}
+        return self.model_copy(update=({} if index else first) | {"first_epochs": None, "first_lr": None})

@@ -23,6 +23,7 @@ from perdure.parts.features import Feed
 from perdure.parts.fisher import fisher_by_name
 from perdure.parts.generators import Generators, GeneratorSpec
 from perdure.parts.line import merge
+from perdure.parts.rivals import Among, others
 from perdure.settings.recipe import Recipe
 from perdure.settings.spec import Section, TrainSpec
 
@@ -41,17 +42,6 @@ class CofimaSpec(Section):
     section = "cofima"
     share: float = Field(default=0.4, ge=0, le=1, description="The new model's share, where Fisher values are equal.")
     examples: int | None = Field(default=None, ge=1, description="Take those values on so many examples; unset, all.")
-
-
-class OwnClasses(Part):
-    """Only the task's classes compete."""
-
-    def __init__(self, net: Net, task: Task) -> None:
-        super().__init__()
-        self.others = torch.tensor([name not in task.classes for name in net.classes], device=net.device)
-
-    def batch(self, step: Step) -> None:
-        step.excluded = self.others.expand(len(step.labels), -1)
 
 
 class NormalisedLogits(Part):
@@ -115,7 +105,7 @@ class Slca(Method):
         return [*stages, self._alignment(net, task)] if task.index else stages
 
     def learning(self, net: Net, task: Task) -> list[Stage]:
-        return [Fit("train", "learn", self.recipe[TrainSpec], (OwnClasses(net, task),))]
+        return [Fit("train", "learn", self.recipe[TrainSpec], (Among(net, _own(net, task)),))]
 
     def _remember(self, net: Net, task: Task) -> None:
         self.generators.fit(net.all_features(task.train), task.train.labels, task.index, net.classes)
@@ -162,7 +152,7 @@ class Cofima(Slca):
 
     def _merge(self, net: Net, task: Task) -> None:
         spec, batch = self.recipe[CofimaSpec], self.recipe[TrainSpec].batch_size
-        own = OwnClasses(net, task).others.long()
+        own = others(net, _own(net, task)).long()
         found = fisher_by_name(net, task.train.sample(spec.examples), "batch-empirical", batch, own)
         now = {name: fitted(found, name, x).clamp(max=COFIMA_CAP) for name, x in floats(net).items()}
         if task.index:
@@ -171,3 +161,8 @@ class Cofima(Slca):
             merge(self, net, task, self.previous.tensors(), shares, "cofima")
         self.previous.clear()
         self.fisher.put(now)
+
+
+def _own(net: Net, task: Task) -> Tensor:
+    """The positions of the task's classes."""
+    return torch.tensor([place for place, name in enumerate(net.classes) if name in task.classes], dtype=torch.long)

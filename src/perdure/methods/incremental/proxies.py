@@ -18,7 +18,7 @@ from perdure.core.task import Examples, Task
 from perdure.methods.replay.exemplars import Exemplars
 from perdure.nets.heads import Proxies
 from perdure.nets.maps import taps
-from perdure.ops.herding import centres
+from perdure.ops.centres import converged_means
 from perdure.parts.rows import KeepRows, absent
 from perdure.settings.spec import FIXED, Section, TrainSpec
 
@@ -96,7 +96,7 @@ class ProxyHost(Exemplars):
         features = F.normalize(net.all_features(new))
         length = weight[: task.known].norm(dim=2).mean() if task.known else 1.0
         for label in new.labels.unique().tolist():
-            weight[label] = centres(features[new.labels == label], weight.shape[1]).to(weight.device) * length
+            weight[label] = converged_means(features[new.labels == label], weight.shape[1]).to(weight.device) * length
 
     def _tuning(self, net: Net, loss: Part) -> list[Stage]:
         spec, train = self.recipe[ProxySpec], self.recipe[TrainSpec]
@@ -109,8 +109,7 @@ class ProxyHost(Exemplars):
         return [fit] if spec.tune_epochs else []
 
     def _encoded(self, net: Net) -> Examples:
-        examples = self.memory.examples()
-        return Examples(net.all_features(examples), examples.labels, encoded=True)
+        return net.encoded(self.memory.examples())
 
 
 def proxies(net: Net) -> Proxies:

@@ -24,8 +24,9 @@ from perdure.nets.clip import Clip
 from perdure.nets.prefix import Prefixed
 from perdure.nets.vision import is_tokens
 from perdure.ops.merging import Weights
-from perdure.parts.experts import Among, Clipped, DecayToZero, WarmUp, adapted, features_under
+from perdure.parts.experts import Clipped, DecayToZero, WarmUp, adapted, features_under
 from perdure.parts.fisher import FisherSpec, fisher
+from perdure.parts.rivals import Among
 from perdure.settings.recipe import Recipe
 from perdure.settings.spec import FIXED, General, Numbers, Section, TrainSpec
 
@@ -119,15 +120,15 @@ class Experts(Method):
         ]
 
     def epochs(self, task: Task) -> int:
-        budgets = self.spec.budgets or [self._train(task).epochs]
+        budgets = self.spec.budgets or [self.recipe[TrainSpec].for_task(task.index).epochs]
         return budgets[(task.index + self.recipe[General].seed) % len(budgets)]
 
     def fit(self, net: Net, task: Task) -> Fit:
-        spec, train, classes = self.spec, self._train(task), task.train.labels.unique()
+        spec, train, classes = self.spec, self.recipe[TrainSpec].for_task(task.index), task.train.labels.unique()
         changes: dict[str, Any] = {"epochs": self.epochs(task), "head_lr": train.rates(net.backbone.pretrained)[0]}
         parts = [*self.parts(net, task), *([Clipped(spec.clip)] if spec.clip else [])]
         # A class alone has nothing to be told from.
-        parts += [Among(classes)] if spec.rivals == "task" and len(classes) > 1 else []
+        parts += [Among(net, classes)] if spec.rivals == "task" and len(classes) > 1 else []
         parts += [DecayToZero()] if train.weight_decay else []
         if spec.warm_up:
             cosine, total = (
@@ -183,11 +184,6 @@ class Experts(Method):
     def cached_from(self, net: Net) -> int | None:
         """The block whose inputs never change, if there is one."""
         return adapted(net).start(net.backbone) if self.recipe[TrainSpec].augment == "none" else None
-
-    def _train(self, task: Task) -> TrainSpec:
-        train = self.recipe[TrainSpec]
-        first = {"epochs": train.first_epochs or train.epochs, "lr": train.first_lr or train.lr}
-        return train.model_copy(update=({} if task.index else first) | {"first_epochs": None, "first_lr": None})
 
     def _past_the_prefix(self, net: Net, examples: Examples) -> Examples:
         start = self.cached_from(net)
