@@ -6,9 +6,11 @@ from importlib.metadata import entry_points
 
 from perdure.core.method import Method, Wrapper
 from perdure.errors import PerdureError, listing, suggestion
-from perdure.methods import bayesian, merging
 from perdure.methods.adaptive.auto import Auto
 from perdure.methods.adaptive.ranpac import Ranpac
+from perdure.methods.bayesian.coreset import CoresetOnly, VclCoreset
+from perdure.methods.bayesian.slca import Cofima, Slca
+from perdure.methods.bayesian.variational import Hybrid, Vcl, Vgr
 from perdure.methods.ewc import Ewc
 from perdure.methods.finetune import Finetune
 from perdure.methods.frozen.adopt import Adopt
@@ -23,6 +25,9 @@ from perdure.methods.incremental.il2a import Il2a
 from perdure.methods.incremental.podnet import Podnet
 from perdure.methods.joint import Joint
 from perdure.methods.lwf import Lwf
+from perdure.methods.merging.anchors import CmmEwc, CmmJoint, CmmNaive
+from perdure.methods.merging.baselines import Dare, FisherMerge, MagMax, RegMean, TaskArithmetic, Ties
+from perdure.methods.merging.cmm import Cmm
 from perdure.methods.projection.adam_nscl import AdamNscl
 from perdure.methods.projection.became import Became
 from perdure.methods.projection.connector import Connector
@@ -72,8 +77,23 @@ METHODS: dict[str, type[Method]] = {
     "afc": Afc,
     "foster": Foster,
     "il2a": Il2a,
-    **merging.METHODS,
-    **bayesian.METHODS,
+    "cmm": Cmm,
+    "cmm-naive": CmmNaive,
+    "cmm-joint": CmmJoint,
+    "cmm-ewc": CmmEwc,
+    "magmax": MagMax,
+    "task-arithmetic": TaskArithmetic,
+    "ties": Ties,
+    "dare": Dare,
+    "fisher-merge": FisherMerge,
+    "regmean": RegMean,
+    "vcl": Vcl,
+    "vcl-coreset": VclCoreset,
+    "coreset-only": CoresetOnly,
+    "vgr": Vgr,
+    "vcl-vgr": Hybrid,
+    "slca": Slca,
+    "cofima": Cofima,
 }
 WRAPPERS: dict[str, type[Wrapper]] = {"weighted": Weighted, "trend": TrendSampling, "became": Became, "bound": Bound}
 OTHER_NAMES = {"naive": "finetune"}
