@@ -13,7 +13,7 @@ from perdure import PerdureError
 from perdure.data import matrices
 from perdure.experiments.grid_file import MOST_RUNS
 from perdure.nets.backbones import MOST_CHARACTERS
-from perdure.nets.hub import MOST_TOKENS
+from perdure.nets.text_import import MOST_TOKENS
 from perdure.nets.vision import LARGEST_SIZE
 from perdure.scenarios.spec import MOST_TASKS
 from perdure.settings import limits

@@ -1,6 +1,5 @@
 """Backbones by name: fetched once when a model is created, and rebuilt from the store ever after."""
 
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
@@ -14,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 from perdure.core.net import Backbone
 from perdure.core.state import restore
 from perdure.errors import PerdureError, listing
-from perdure.nets import clip, clip_import, custom, headless, hub, scratch, small, text, vision
+from perdure.nets import clip, clip_import, custom, headless, hub, scratch, small, text, text_import, vision
 from perdure.settings.spec import Intake, Kind, Spec
 
 DEFAULTS: dict[Kind, str] = {
@@ -91,11 +90,11 @@ def cause_of(error: Exception) -> str:
 def _pretrained(name: str, kind: Kind, size: int | None) -> tuple[Spec, dict[str, Tensor]]:
     if kind == "vector":
         raise PerdureError(f"The backbone {name!r} does not take vectors. Use 'identity', 'small-mlp' or your own.")
-    name = re.sub("^(hf[-_]hub|local-dir):", "", name)
+    name = hub.bare(name)
     folder = Path(name).expanduser().is_dir()
     if folder:
         name = str(Path(name).expanduser())
-    elif not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.+-]*", name):
+    elif not hub.is_name(name):
         raise PerdureError(f"The backbone {name!r} is neither a folder nor the name of a model.")
     if kind == "image" and (folder or "/" in name) and clip_import.is_clip(name):
         return clip_import.clip_model(name, size)
@@ -105,7 +104,7 @@ def _pretrained(name: str, kind: Kind, size: int | None) -> tuple[Spec, dict[str
         if config.get("quantization_config"):
             raise PerdureError(f"The backbone {name!r} is quantised. Use the model that it was made from.")
         if kind == "text":
-            return hub.text_model(name, config)
+            return text_import.text_model(name, config)
         if "architecture" not in config:
             return hub.vision_model(name, config, size)
         name = f"{'local-dir' if folder else 'hf-hub'}:{name}"

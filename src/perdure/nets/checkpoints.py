@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from perdure.core.net import Backbone
 from perdure.errors import PerdureError, listing, suggestion
-from perdure.nets import backbones, headless, hub
+from perdure.nets import backbones, headless, hub, text_import
 from perdure.nets.text import Dense
 from perdure.nets.vision import ImageBackbone
 from perdure.settings.spec import Spec
@@ -78,8 +78,7 @@ def _trial(backbone: Backbone) -> tuple[Tensor, Tensor]:
     """One input, as the backbone takes it and as the library does."""
     if not isinstance(backbone, ImageBackbone):
         return (ids := backbone.collate([TRIAL_TEXT])), ids.long()
-    shape, noise = (1, 3, backbone.pixels.size, backbone.pixels.size), torch.Generator().manual_seed(0)
-    return (image := torch.randint(256, shape, generator=noise, dtype=torch.uint8)), backbone.normalise(image)
+    return (image := hub.trial_image(backbone.pixels.size)), backbone.normalise(image)
 
 
 def _parts(given: str) -> _Parts:
@@ -108,12 +107,12 @@ def _parts(given: str) -> _Parts:
 
 def _located(name: str) -> str:
     """A folder's path, or an id on the hub."""
-    name = re.sub("^(hf[-_]hub|local-dir):", "", name)
+    name = hub.bare(name)
     if (path := Path(name).expanduser()).is_dir():
         return str(path)
     if path.exists():
         raise PerdureError(f"The checkpoint {name!r} is a file. Give the folder that holds it and its config.json.")
-    if not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.+-]*", name):
+    if not hub.is_name(name):
         raise PerdureError(f"The checkpoint {name!r} is neither a folder nor the name of a model.")
     if "/" in name:
         return name
@@ -160,7 +159,7 @@ def _of_texts(name: str, config: hub.Config) -> _Parts:
     from transformers import AutoModelForSequenceClassification
 
     model, names = _loaded(AutoModelForSequenceClassification, name, config, hub.TEXT_MODELS)
-    spec, weights = hub.text_model(name, config)
+    spec, weights = text_import.text_model(name, config)
     layers, architecture = dict(model.named_modules()), config["model_type"]
     last = next(path for path in ("classifier.out_proj", "classifier", "score") if path in layers)
     weight, bias = _rows(name, layers[last])

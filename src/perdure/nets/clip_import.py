@@ -5,16 +5,14 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from perdure.core.state import restore
 from perdure.errors import PerdureError
 from perdure.nets.clip import Clip, ClipSpec, TextTowerSpec, library
-from perdure.nets.hub import fetch, fetch_json
+from perdure.nets.hub import Weights, fetch, fetch_json, trial_image
 from perdure.nets.transformer import BlockSpec
 from perdure.nets.vision import Pixels
 
-Weights = dict[str, Tensor]
 CONFIG = "open_clip_config.json"
 PLAIN = {
     "vision_cfg": {"image_size", "layers", "width", "patch_size", "head_width", "mlp_ratio", "patch_dropout"},
@@ -67,8 +65,7 @@ def _converted(name: str, size: int | None, changed: int) -> tuple[ClipSpec, Wei
         ours = Clip(spec)
     weights["focus"] = torch.zeros(())
     restore(ours, weights)
-    noise, side = torch.Generator().manual_seed(0), spec.pixels.size
-    image = torch.randint(256, (1, 3, side, side), generator=noise, dtype=torch.uint8)
+    image = trial_image(spec.pixels.size)
     ids = library().tokenize(["a photo"], spec.text.context)
     pairs = (ours(image), model.encode_image(ours.normalise(image))), (ours.text(ids), model.encode_text(ids))
     if not all((found - expected).norm() < 1e-3 * expected.norm() for found, expected in pairs):

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from perdure.core.net import Backbone
+from perdure.core.state import as_bytes
 from perdure.core.task import PAD
 from perdure.errors import PerdureError
 from perdure.nets.transformer import MOST_BLOCKS, Block, BlockSpec, sequences
@@ -73,7 +74,7 @@ class TextBackbone(Backbone):
     @cached_property
     def tokenizer(self) -> Tokenizer:
         try:
-            tokenizer = Tokenizer.from_buffer(self.vocabulary.cpu().numpy().tobytes())
+            tokenizer = Tokenizer.from_buffer(as_bytes(self.vocabulary))
         except Exception as error:  # The tokenizers library raises the base class.
             raise PerdureError(f"The backbone's tokenizer cannot be read: {error}") from error
         tokenizer.no_padding()

@@ -5,14 +5,13 @@ from typing import Any
 import timm
 import torch
 from timm.models.vision_transformer import VisionTransformer
-from torch import Tensor
 
 from perdure.core.state import restore
 from perdure.errors import PerdureError, listing, suggestion
+from perdure.nets.hub import Weights, prefixed, trial_image
 from perdure.nets.transformer import BlockSpec
 from perdure.nets.vision import Pixels, TimmSpec, Vit, VitSpec, shape_arguments, size_error
 
-Weights = dict[str, Tensor]
 LARGEST_NATIVE_SIZE = 384
 """A ViT published at a higher resolution, as DINOv2 is at 518, runs at 224 unless told otherwise."""
 
@@ -50,8 +49,7 @@ def _published(name: str) -> dict[str, Any]:
 def describe(
     model: Any, pixels: Pixels, architecture: str, arguments: dict[str, Any]
 ) -> tuple[VitSpec | TimmSpec, Weights]:
-    noise = torch.Generator().manual_seed(0)
-    image = torch.randint(256, (1, 3, pixels.size, pixels.size), generator=noise, dtype=torch.uint8)
+    image = trial_image(pixels.size)
     mean, std = torch.tensor([pixels.mean, pixels.std])[..., None, None]
     try:
         expected = model((image / 255 - mean) / std)
@@ -66,7 +64,7 @@ def describe(
             # DINOv2 trains its patch tokens too, and they hold detail that its class token drops.
             return converted[0].model_copy(update={"patch_mean": "dinov2" in architecture}), converted[1]
     spec = TimmSpec(pixels=pixels, width=expected.shape[1], architecture=architecture, arguments=arguments)
-    return spec, {f"model.{key}": value for key, value in model.state_dict().items()}
+    return spec, prefixed(model)
 
 
 def _convert_vit(model: Any, pixels: Pixels) -> tuple[VitSpec, Weights] | None:
