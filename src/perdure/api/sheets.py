@@ -7,7 +7,7 @@ from perdure.api.arguments import as_model
 from perdure.api.outputs import writable, write
 from perdure.api.results import Mistake, Prediction
 from perdure.errors import PerdureError
-from perdure.reports.experiments.export import spreadsheet
+from perdure.reports.spreadsheet import spreadsheet
 
 
 def place_for(out: str, model: str, inputs: Sequence[Path]) -> Path:

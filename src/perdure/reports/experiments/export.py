@@ -1,15 +1,12 @@
 """Tables as CSV and as LaTeX."""
 
-import csv
-import io
-import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from perdure.reports.experiments.tables import Cell, Number, Table
+from perdure.reports.spreadsheet import spreadsheet, visible
 
 MOST_LATEX_COLUMNS, MOST_LATEX_ROWS = 21, 40
 _PARTS = ("deviation", "low", "high", "verdict")
-_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _LATEX = str.maketrans(
     {sign: "\\" + sign for sign in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
@@ -23,14 +20,6 @@ def as_csv(tables: Sequence[Table]) -> str:
     """One block for each table."""
     blocks = ([[table.title], *_spread(table), *([[table.note]] if table.note else []), []] for table in tables)
     return spreadsheet(row for block in blocks for row in block)
-
-
-def spreadsheet(rows: Iterable[Sequence[str | float]]) -> str:
-    """CSV in which text stays text. The byte order mark is what makes Excel read UTF-8."""
-    text = io.StringIO()
-    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerows([_inert(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
-    return "\ufeff" + text.getvalue()
 
 
 def as_latex(tables: Sequence[Table]) -> str:
@@ -59,20 +48,10 @@ def _bare(value: str | float | None) -> str | float:
     return value if isinstance(value, int) else round(float(value), 4) + 0.0  # the sum turns -0.0 into 0.0
 
 
-def _inert(text: str) -> str:
-    """A spreadsheet would run text that starts like a formula."""
-    text = _visible(text)
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
-
-
-def _visible(text: str) -> str:
-    return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
-
-
 def _floats(table: Table) -> Iterator[str]:
     """A float cannot break across pages, so a long table becomes several."""
     if len(table.columns) > MOST_LATEX_COLUMNS:
-        yield f"\n% Too wide for a page, so only in the CSV: {_visible(table.title)}"
+        yield f"\n% Too wide for a page, so only in the CSV: {visible(table.title)}"
         return
     header, rows = _row(table.columns), list(map(_row, table.rows))
     alignment = "".join("r" if numeric else "l" for numeric in table.numeric)
@@ -91,7 +70,7 @@ def _row(cells: Sequence[Cell]) -> str:
 
 def _latex(cell: Cell) -> str:
     if not isinstance(cell, Number):
-        return _visible(cell or "").translate(_LATEX)
+        return visible(cell or "").translate(_LATEX)
     text = cell.spell(cell.value)
     if cell.deviation is not None:
         text += rf" \pm {cell.spell(cell.deviation)}"
