@@ -1,7 +1,7 @@
 import pytest
 import torch
 from api.journeys import texts
-from merging.tiny import images, learner
+from nets.tiny_clip import images, learner
 from torch import nn
 from torch.func import functional_call, jvp
 from torch.nn.attention import SDPBackend, sdpa_kernel

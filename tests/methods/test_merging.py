@@ -2,7 +2,7 @@ import math
 
 import pytest
 import torch
-from merging.tiny import learner, task
+from nets.tiny_clip import learner, task
 from torch.nn import functional as F
 from torch.testing import assert_close
 

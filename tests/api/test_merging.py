@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from api.journeys import creation, folder, pictures, run, snapshot, teach, vectors
-from merging.tiny import write_clip
+from nets.tiny_clip import write_clip
 from torch.testing import assert_close
 
 import perdure

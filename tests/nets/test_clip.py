@@ -4,7 +4,7 @@ from unittest import mock
 import open_clip
 import pytest
 import torch
-from merging.tiny import images, learner
+from nets.tiny_clip import images, learner
 from torch.nn import functional as F
 from torch.testing import assert_close
 

@@ -6,13 +6,18 @@ from collections import defaultdict
 import numpy as np
 import pytest
 from api.journeys import TEXTS, run, snapshot, table, teach
-from experiments.sets import quick
+from experiments.sets import quick, write_fashion
 from nets.backbone_checks import offline
 from nets.test_hub import save_text
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin_data
 
 import perdure
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return write_fashion(tmp_path_factory.mktemp("data"))
 
 
 @pytest.fixture(scope="module")

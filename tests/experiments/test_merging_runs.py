@@ -17,6 +17,11 @@ from perdure.store.store import Store
 GRIDS = Path(__file__).parents[2] / "benchmarks" / "grids"
 
 
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
 def test_a_grid_shares_its_prefix_and_backbone_and_shows_experts_coefficients_and_budgets(tmp_path, clip, monkeypatch):
     (tmp_path / "grid.toml").write_text(f"""
         benchmarks = "fashion-mnist-2"
