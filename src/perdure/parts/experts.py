@@ -70,7 +70,10 @@ class SecondMoment(Part):
 
 
 class Hold(Part):
-    """The gradient of strength / 2 * sum(importance * (moves - centre)^2)."""
+    """The gradient of strength / 2 * sum(importance * (moves - centre)^2).
+
+    `Penalty` keeps values for every weight of the net, and here the backbone's never move.
+    """
 
     def __init__(self, centre: Tensor, importance: Tensor, strength: float) -> None:
         super().__init__()
