@@ -1,10 +1,11 @@
 """Plain text for a terminal, in which users' names stay text."""
 
+import json
 import os
 import re
 import sys
 from collections.abc import Iterable, Sequence
-from typing import TextIO
+from typing import Any, TextIO
 
 OUTPUT_LOST = 1
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
@@ -42,12 +43,13 @@ def _write(lines: Iterable[str], stream: TextIO | None) -> OSError | None:
     return None
 
 
+def dumped(result: Any) -> list[str]:
+    """A verb's result as one line of JSON."""
+    return [json.dumps(result.model_dump(mode="json"))]
+
+
 def table(rows: Iterable[Sequence[object]]) -> list[str]:
     """Rows as lines with aligned columns."""
     cells = [[plain(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in cells]
-
-
-def counted(number: int, thing: str, things: str = "") -> str:
-    return f"{number:,} {thing if number == 1 else things or thing + 's'}"
