@@ -4,9 +4,10 @@ from parts.nets import make_net
 
 from perdure.core.net import Net
 from perdure.nets.heads import Linear
+from perdure.nets.library_vision import Timm, TimmSpec
 from perdure.nets.maps import as_map, collecting, taps
 from perdure.nets.transformer import BlockSpec
-from perdure.nets.vision import Pixels, Timm, TimmSpec, Vit, VitSpec
+from perdure.nets.vision import Pixels, Vit, VitSpec
 
 PIXELS = Pixels(size=32, resize=32)
 

@@ -94,7 +94,7 @@ def audit(
     ],
     as_json: Json = False,
 ) -> None:
-    """Tell what runs learned from what they retained, and compare them."""
+    """Tell learning from retention in runs, and compare them."""
     from perdure.api.arguments import as_path
     from perdure.cli import show_audits
 

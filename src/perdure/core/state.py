@@ -1,6 +1,7 @@
 """A module's state as named tensors, and back. Nothing is ever pickled."""
 
-from collections.abc import Mapping
+import hashlib
+from collections.abc import Iterable, Mapping
 
 import safetensors.torch
 import torch
@@ -99,6 +100,13 @@ def restore(module: nn.Module, tensors: Mapping[str, Tensor]) -> None:
         owner, _, attribute = name.rpartition(".")
         # Tied weights stay tied.
         setattr(module.get_submodule(owner), attribute, replacements.setdefault(id(slot), tensor))
+
+
+def digest(weights: Iterable[Tensor]) -> str:
+    found = hashlib.sha256()
+    for weight in weights:
+        found.update(weight.detach().cpu().contiguous().numpy())
+    return found.hexdigest()
 
 
 def pack(module: nn.Module) -> Tensor:

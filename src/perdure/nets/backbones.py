@@ -13,7 +13,19 @@ from torch.overrides import TorchFunctionMode
 from perdure.core.net import Backbone
 from perdure.core.state import restore
 from perdure.errors import PerdureError, listing
-from perdure.nets import clip, clip_import, custom, headless, hub, scratch, small, text, text_import, vision
+from perdure.nets import (
+    clip,
+    clip_import,
+    custom,
+    headless,
+    hub,
+    library_vision,
+    scratch,
+    small,
+    text,
+    text_import,
+    vision,
+)
 from perdure.settings.spec import Intake, Kind, Spec
 
 DEFAULTS: dict[Kind, str] = {
@@ -26,8 +38,8 @@ SMALL |= dict.fromkeys(scratch.NETWORKS, "image")
 FAMILIES: dict[str, tuple[type[Spec], Any]] = {
     "vit": (vision.VitSpec, vision.Vit),
     "clip": (clip.ClipSpec, clip.Clip),
-    "timm": (vision.TimmSpec, vision.Timm),
-    "hub-vision": (vision.HubVisionSpec, vision.HubVision),
+    "timm": (library_vision.TimmSpec, library_vision.Timm),
+    "hub-vision": (library_vision.HubVisionSpec, library_vision.HubVision),
     "hub-classifier": (headless.HeadlessSpec, headless.Headless),
     "bert": (text.BertSpec, text.Bert),
     "hub-text": (text.HubTextSpec, text.HubText),

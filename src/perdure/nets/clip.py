@@ -1,7 +1,6 @@
 """CLIP on the built-in transformer: an image backbone that also turns a class's name into a feature."""
 
-import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from types import ModuleType
 from typing import Literal
 
@@ -11,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from perdure import progress
+from perdure.core.state import digest
 from perdure.errors import PerdureError
 from perdure.nets.transformer import MOST_BLOCKS, Block, BlockSpec
 from perdure.nets.vision import Vit, VitSpec
@@ -35,13 +35,6 @@ def library() -> ModuleType:
             "Install it with: pip install 'perdure[clip]'"
         ) from error
     return open_clip
-
-
-def digest(weights: Iterable[Tensor]) -> str:
-    found = hashlib.sha256()
-    for weight in weights:
-        found.update(weight.detach().cpu().contiguous().numpy())
-    return found.hexdigest()
 
 
 class TextTowerSpec(Spec):

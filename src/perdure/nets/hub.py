@@ -11,7 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from perdure.errors import PerdureError, listing
-from perdure.nets.vision import HubVisionSpec, Pixels, image_features, reads_class_token, size_error
+from perdure.nets.library_vision import HubVisionSpec, image_features, reads_class_token
+from perdure.nets.vision import Pixels, size_error
 
 Weights = dict[str, Tensor]
 Config = dict[str, Any]

@@ -15,9 +15,9 @@ import torch
 from torch import Tensor
 
 from perdure.core.net import Net
+from perdure.core.state import digest
 from perdure.core.task import Inputs
 from perdure.files import atomic
-from perdure.nets.clip import digest
 from perdure.nets.vision import Vit
 from perdure.ops.kernels import autocast, fast_dtype
 

@@ -9,8 +9,9 @@ from timm.models.vision_transformer import VisionTransformer
 from perdure.core.state import restore
 from perdure.errors import PerdureError, listing, suggestion
 from perdure.nets.hub import Weights, prefixed, trial_image
+from perdure.nets.library_vision import TimmSpec, shape_arguments
 from perdure.nets.transformer import BlockSpec
-from perdure.nets.vision import Pixels, TimmSpec, Vit, VitSpec, shape_arguments, size_error
+from perdure.nets.vision import Pixels, Vit, VitSpec, size_error
 
 LARGEST_NATIVE_SIZE = 384
 """A ViT published at a higher resolution, as DINOv2 is at 518, runs at 224 unless told otherwise."""
