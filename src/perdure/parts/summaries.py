@@ -14,6 +14,7 @@ CLUSTERS = 32
 MOST_IMAGES = 64
 """Of a class in one batch. They stand for the rest."""
 ROUNDS = 5
+DEVIATIONS = 8
 
 
 class _Summary(NamedTuple):
@@ -25,22 +26,27 @@ class _Summary(NamedTuple):
     """(clusters, width): means of standardised patch tokens."""
     masses: Tensor
     """(clusters, patches): the share of the images in which the patch at a place belongs to a cluster."""
+    deviations: Tensor
+    """(deviations, ...): Gaussian draws that vary as the images do after the block's attention."""
 
 
 class Summaries(nn.Module):
     """Each class's patch tokens as a few clusters. The block reads them as one image whose patches have weights.
 
-    That image's features are not the class's mean, but they move as the mean does when the block changes a little.
+    The layers after the attention are far from linear: a norm gives a mean of images more length than it gives any of
+    them. So they read that image many times, moved to either side by each deviation, and the results are averaged.
+    That is not the class's mean feature, but it moves as the mean does when the block changes.
     """
 
     counts: Tensor
     prefixes: Tensor
     centres: Tensor
     masses: Tensor
+    deviations: Tensor
 
     def __init__(self) -> None:
         super().__init__()
-        for name in ("counts", "prefixes", "centres", "masses"):
+        for name in ("counts", "prefixes", "centres", "masses", "deviations"):
             self.register_buffer(name, torch.empty(0))
 
     def __len__(self) -> int:
@@ -51,8 +57,12 @@ class Summaries(nn.Module):
         """(classes, width)"""
         if not len(self):
             return torch.empty(0, vit.width, device=vit.focus.device)
-        blocks = zip(*(each.split(256) for each in (self.prefixes, self.centres, self.masses)), strict=True)
-        return torch.cat([vit(vit.attended_clusters(*(x.float() for x in block))) for block in blocks])
+        columns, found = (self.prefixes, self.centres, self.masses, self.deviations), []
+        for *image, deviations in zip(*(each.split(256) for each in columns), strict=True):
+            middle = vit.attended_clusters(*(x.float() for x in image))[:, None]
+            around = torch.cat([middle + deviations, middle - deviations], 1)
+            found.append(vit(around.flatten(0, 1)).unflatten(0, around.shape[:2]).mean(1))
+        return torch.cat(found)
 
     @torch.no_grad()
     def add(self, vit: Vit, examples: Examples, classes: int) -> None:
@@ -75,13 +85,15 @@ class Summaries(nn.Module):
         self._keep({place: _joined(vit, each) for place, each in members.items() if place >= 0}, classes)
 
     def _of(self, place: int) -> _Summary:
-        return _Summary(self.counts[place], self.prefixes[place], self.centres[place], self.masses[place])
+        return _Summary(
+            self.counts[place], self.prefixes[place], self.centres[place], self.masses[place], self.deviations[place]
+        )
 
     def _keep(self, summaries: dict[int, _Summary], classes: int) -> None:
         if summaries:
             blank = _Summary(*map(torch.zeros_like, next(iter(summaries.values()))))
             columns = zip(*(summaries.get(place, blank) for place in range(classes)), strict=True)
-            self.counts, self.prefixes, self.centres, self.masses = map(torch.stack, columns)
+            self.counts, self.prefixes, self.centres, self.masses, self.deviations = map(torch.stack, columns)
 
 
 def _of_images(vit: Vit, tokens: Tensor, count: int) -> _Summary:
@@ -89,16 +101,21 @@ def _of_images(vit: Vit, tokens: Tensor, count: int) -> _Summary:
     # Each patch is a cluster of its own, at one place.
     masses = torch.eye(patches.shape[1], device=tokens.device).repeat(len(tokens), 1) / len(tokens)
     clustered = _clustered(vit, vit.standardised(patches).flatten(0, 1), masses)
-    return _Summary(tokens.new_tensor(count), prefix.mean(0), *clustered)
+    attended, mixing = vit.attended(tokens), torch.randn(DEVIATIONS, len(tokens), device=tokens.device)
+    deviations = torch.tensordot(mixing / len(tokens) ** 0.5, attended - attended.mean(0), dims=1)
+    return _Summary(tokens.new_tensor(count), prefix.mean(0), *clustered, deviations.half())
 
 
 def _joined(vit: Vit, summaries: Sequence[_Summary]) -> _Summary:
     if len(summaries) == 1:
         return summaries[0]
-    counts, prefixes, centres, masses = map(torch.stack, zip(*summaries, strict=True))
+    counts, prefixes, centres, masses, deviations = map(torch.stack, zip(*summaries, strict=True))
     shares = (counts / counts.sum().clamp(min=1))[:, None, None]
     clustered = _clustered(vit, centres.float().flatten(0, 1), (shares * masses).flatten(0, 1))
-    return _Summary(counts.sum(), (shares * prefixes).sum(0), *clustered)
+    # Each gives its share of the draws. A sum would be too wide where two summaries have a common ancestor.
+    draws = torch.arange(DEVIATIONS, device=counts.device)
+    givers = torch.searchsorted(shares.flatten().cumsum(0)[:-1], (draws + 0.5) / DEVIATIONS)
+    return _Summary(counts.sum(), (shares * prefixes).sum(0), *clustered, deviations[givers, draws])
 
 
 def _clustered(vit: Vit, points: Tensor, masses: Tensor) -> tuple[Tensor, Tensor]:
