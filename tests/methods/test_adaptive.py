@@ -1,5 +1,7 @@
 """auto and ranpac on a tiny ViT with random weights."""
 
+import copy
+
 import numpy as np
 import pytest
 import safetensors.torch
@@ -11,7 +13,8 @@ from experiments.test_run import interrupted, state
 from PIL import Image
 
 import perdure
-from perdure.core.task import Examples
+from perdure.core.net import Net
+from perdure.core.task import Examples, Task
 from perdure.datasets.catalogue import load
 from perdure.engine.learner import Learner
 from perdure.errors import PerdureError
@@ -101,6 +104,33 @@ def test_a_class_that_returns_weighs_its_batches_by_their_sizes():
     # The patches' mean is linear, so clustering leaves it exact.
     torch.testing.assert_close(summaries.features(vit)[0, 16:], vit(tokens)[:, 16:].mean(0), atol=2e-3, rtol=0)
     torch.testing.assert_close(summaries.prefixes[0], tokens[:, :2].mean(0))
+
+
+def test_a_summary_follows_the_mean_of_images_that_vary_widely():
+    vit, summaries = random_vit(), Summaries()
+    tokens = torch.randn(1, 18, 16).repeat(64, 1, 1)
+    tokens[:, 0] = tokens[:, 0] + 3 * torch.randn(64, 16)
+    vit.blocks[-1].qkv.weight.data[:16] = 0  # so that every image attends alike
+    vit.blocks[-1].scale1.data.mul_(0.1)
+    summaries.add(vit, Examples(tokens, torch.zeros(64, dtype=torch.long)), 1)
+    bare = copy.deepcopy(summaries)
+    bare.deviations.zero_()
+
+    def readings():
+        return torch.cat([vit(tokens).mean(0, keepdim=True), summaries.features(vit), bare.features(vit)]).detach()
+
+    before = readings()
+    vit.norm.weight.data[:] *= 2
+    true, followed, overshot = (readings() - before)[:, :16]
+    assert followed.dist(true) < 0.25 * overshot.dist(true)
+
+
+@pytest.mark.parametrize(("each", "factor"), [(5, 1), (32, 1), (320, 0.1)])
+def test_many_examples_of_a_class_lower_the_rate(each, factor):
+    method = registry.build(registry.resolve({"method": "auto"}))
+    examples = Examples(torch.zeros(3 * each, 1), torch.arange(3).repeat(each))
+    stage = method.adaptation(Net(random_vit(), method.head(32)), Task(0, ("a", "b", "c"), examples, examples))
+    assert stage.train.lr == pytest.approx(3e-4 * factor)
 
 
 def test_the_expected_random_features_are_the_mean_of_sampled_ones():

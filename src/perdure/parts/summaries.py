@@ -85,9 +85,7 @@ class Summaries(nn.Module):
         self._keep({place: _joined(vit, each) for place, each in members.items() if place >= 0}, classes)
 
     def _of(self, place: int) -> _Summary:
-        return _Summary(
-            self.counts[place], self.prefixes[place], self.centres[place], self.masses[place], self.deviations[place]
-        )
+        return _Summary(*(column[place] for column in self.buffers()))
 
     def _keep(self, summaries: dict[int, _Summary], classes: int) -> None:
         if summaries:

@@ -11,7 +11,7 @@ from perdure.core.net import Net
 from perdure.core.part import Part, Step
 from perdure.core.stage import Fit
 from perdure.core.state import Shelf
-from perdure.core.task import Inputs, contest
+from perdure.core.task import Inputs, Task, contest
 from perdure.methods.frozen.closed_form import ClosedForm
 from perdure.nets.prefix import Prefixed, last_block
 from perdure.nets.vision import Vit
@@ -20,13 +20,15 @@ from perdure.settings.spec import Section, TrainSpec
 
 CHUNK = 32
 """Inputs at a time, where the last block is all that is left to compute."""
+PLENTY = 32
+"""Examples of a class, past which the rate falls in proportion. A long pull on a few classes costs the others."""
 
 
 class AdaptSpec(Section):
     section = "adapt"
     epochs: int = Field(default=3, ge=1, description="Passes of AdamW over the batch, on a cosine schedule.")
     batch_size: int = Field(default=16, ge=1, description="Examples in a step.")
-    lr: float = Field(default=3e-4, gt=0, description="The learning rate.")
+    lr: float = Field(default=3e-4, gt=0, description=f"The learning rate, for up to {PLENTY} examples a class.")
     scale: float = Field(default=16, gt=0, description="Training takes this times the cosine with a class's mean.")
     patches: float = Field(
         default=0.25, gt=0, le=1, description="The share of a ViT's patches that its last block sees in a step."
@@ -64,8 +66,8 @@ class Adapting(ClosedForm):
         net.backbone.chunk = CHUNK
         return Prefixed(inputs, net, start, shared, scratch, torch.float16)
 
-    def adaptation(self, net: Net) -> Fit:
-        spec = self.recipe[AdaptSpec]
-        train = TrainSpec(epochs=spec.epochs, batch_size=spec.batch_size, lr=spec.lr)
+    def adaptation(self, net: Net, task: Task) -> Fit:
+        spec, each = self.recipe[AdaptSpec], len(task.train) / max(len(task.train.labels.unique()), 1)
+        train = TrainSpec(epochs=spec.epochs, batch_size=spec.batch_size, lr=spec.lr * min(1, PLENTY / max(each, 1)))
         head = frozenset(name for name, _ in net.head.named_parameters(prefix="head"))
         return Fit("adapt", "learn", train, (TowardsMeans(self.pending, spec),), frozen=head)

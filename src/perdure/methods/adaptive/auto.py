@@ -105,7 +105,8 @@ class Auto(Adapting):
         solving.insert(0, Do("reserve", "learn", self._update_reserve))
         if why := self._obstacle(net, task):
             return [Do("stay", "prepare", lambda *_: self.choices.append(f"no adaptation, since {why}")), *solving]
-        return [Do("focus", "prepare", self._focus), self.adaptation(net), Do("merge", "learn", self._merge), *solving]
+        training = self.adaptation(net, task)
+        return [Do("focus", "prepare", self._focus), training, Do("merge", "learn", self._merge), *solving]
 
     def grow(self, net: Net, task: Task) -> None:
         super().grow(net, task)

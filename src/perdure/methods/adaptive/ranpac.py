@@ -44,7 +44,7 @@ class Ranpac(Adapting):
         if not self.moves(net, task.index):
             return super().plan(net, task)
         tidy = Do("forget the means", "learn", lambda *_: self.pending.clear())
-        return [Do("means", "prepare", self._take_means), self.adaptation(net), tidy, *super().plan(net, task)]
+        return [Do("means", "prepare", self._take_means), self.adaptation(net, task), tidy, *super().plan(net, task)]
 
     def _take_means(self, net: Net, task: Task) -> None:
         gathered = moments.empty(len(net.classes), net.backbone.width, "none", net.device)
