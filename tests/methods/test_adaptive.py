@@ -195,14 +195,16 @@ def test_the_focus_goes_where_the_classes_differ(tmp_path, backbone, centred):
     assert opened(tmp_path / "m").net.backbone.focus == centred
 
 
-def off_centre(names, seed=0, each=60):
-    """The classes differ at the edge alone, so that a focus on the centre costs them."""
-    chance, labels = np.random.default_rng(seed), np.array(names).repeat(each)
-    marks = np.random.default_rng(0).integers(90, 170, (12, 1, 1, 3))[labels]
-    marks = marks + chance.integers(-3, 3, marks.shape)
-    stripe, noise = abs(np.arange(32) - 15.5) < 8, chance.integers(256, size=marks.shape)
-    images = np.where((stripe[:, None] & stripe)[..., None], noise, marks).astype(np.uint8)
-    return [*map(Image.fromarray, images)], labels
+@pytest.mark.parametrize("plain", [True, False])
+def test_images_with_plain_corners_start_without_a_focus(tmp_path, backbone, plain):
+    """Too few are held out to object."""
+    inputs, labels = batch("ab", 12)
+    images, chance = np.stack([np.asarray(x.resize((32, 32))) for x in inputs]), np.random.default_rng(0)
+    scene = np.zeros_like(images) if plain else chance.integers(256, size=(24, 1, 1, 3)) + 0 * images
+    scene[:, 8:24, 8:24] = images[:, 8:24, 8:24]
+    create(tmp_path / "m", backbone, ([*map(Image.fromarray, scene.astype(np.uint8))], labels))
+    learner = opened(tmp_path / "m")
+    assert learner.net.backbone.focus == learner.method.reserve.block["focus"] == (not plain)
 
 
 def statistics(model, reserve=False):
@@ -212,31 +214,43 @@ def statistics(model, reserve=False):
 
 
 def test_a_block_that_does_worse_than_the_pretrained_one_waits_in_reserve(tmp_path, backbone, monkeypatch):
-    monkeypatch.setattr(auto, "RELUCTANT", float("inf"))  # so that the first update keeps its bad focus
-    batches = [off_centre(range(8)), off_centre(range(8, 12), seed=1)]
+    monkeypatch.setattr(auto, "RELUCTANT", float("inf"))  # so that the first update keeps its ruinous training
+    batches = [batch("abcdef", 45), batch("gh", 45)]
     for model, adapts in ((tmp_path / "auto", True), (tmp_path / "frozen", False)):
-        results = [create(model, backbone, batches[0], adapts=adapts), perdure.learn(model, *batches[1])]
+        results = [
+            create(model, backbone, batches[0], adapts=adapts, focus=1, lr=30),
+            perdure.learn(model, *batches[1]),
+        ]
         assert not adapts or all(x.choices[-1].startswith("the pretrained last block") for x in results)
-    test = off_centre(range(12), seed=2, each=5)[0]
+    test = batch("abcdefgh", 5, seed=2)[0]
     ours, frozen = (perdure.predict(tmp_path / name, test) for name in ("auto", "frozen"))
     assert [x.label for x in ours] == [x.label for x in frozen]
     assert [x.confidence for x in ours] == pytest.approx([x.confidence for x in frozen], abs=0.02)
     reserve = opened(tmp_path / "auto").method.reserve
-    assert reserve.adapted and reserve.estimators["lda"].counts.tolist() == [40] * 12
+    assert reserve.adapted and reserve.estimators["lda"].counts.tolist() == [30] * 8
     assert not torch.equal(reserve.block["norm.weight"], opened(tmp_path / "auto").net.backbone.norm.weight)
 
-    create(tmp_path / "other", backbone, batch("ab"))
+    create(tmp_path / "other", backbone, batch("ij"), focus=1)
     perdure.merge(tmp_path / "both", tmp_path / "auto", tmp_path / "other")
     reserve = opened(tmp_path / "both").method.reserve
     assert not reserve.adapted
     torch.testing.assert_close(
-        reserve.estimators["lda"].means[:12], statistics(tmp_path / "frozen")["lda.means"], atol=2e-3, rtol=0
+        reserve.estimators["lda"].means[:8], statistics(tmp_path / "frozen")["lda.means"], atol=2e-3, rtol=0
     )
+
+
+@pytest.mark.parametrize(("easy", "served"), [(-1, "pretrained"), (100, "adapted")])
+def test_easy_held_out_examples_cannot_bring_the_pretrained_block_back(tmp_path, backbone, monkeypatch, easy, served):
+    monkeypatch.setattr(auto, "RELUCTANT", float("inf"))
+    monkeypatch.setattr(auto, "EASY", easy)
+    settings = {"features": 64, "precision": "float32", "lr": 30}
+    result = perdure.learn(tmp_path / "m", *batch("abcdef"), new=True, backbone=backbone, settings=settings, force=True)
+    assert result.choices[-1].startswith(f"the {served} last block")
 
 
 def test_the_reserve_is_a_frozen_models_statistics_through_returning_classes_and_edits(tmp_path, backbone):
     for model, adapts in ((tmp_path / "auto", True), (tmp_path / "frozen", False)):
-        create(model, backbone, batch("abc", 60), adapts=adapts)
+        create(model, backbone, batch("abc", 60), adapts=adapts, focus=1)
         perdure.learn(model, *batch("ad", 30, seed=2))
         perdure.merge_classes(model, "b", "d")
         perdure.drop_classes(model, ["c"])

@@ -9,13 +9,14 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn import functional as F
 
-from perdure.core.net import ENOUGH_EXAMPLES, Net
+from perdure.core.net import Net
 from perdure.core.regrouping import Regrouping
 from perdure.core.stage import Do, Stage
 from perdure.core.state import assign
 from perdure.core.task import Examples, Task
 from perdure.errors import PerdureError
 from perdure.methods.adaptive.adapting import Adapting, AdaptSpec
+from perdure.methods.adaptive.checks import EASY, RELUCTANT, UNCLEAR, WARY, clearly_above, figures, plain_corners
 from perdure.methods.adaptive.reserve import Reserve
 from perdure.methods.frozen.class_means import MeansEstimator
 from perdure.methods.frozen.closed_form import ClosedForm
@@ -36,10 +37,6 @@ LEAST_TO_REFOCUS = 0.25
 """After a smaller share, most means would have to be carried too far for another focus to win."""
 FALLBACK = 1 / 3
 """What is left of the share for a second try."""
-TRIFLE = 0.01
-"""One log loss is clearly above another if it is by this much, and some standard errors more."""
-RELUCTANT, WARY = 3.0, 1.0
-"""So many to give up the focus or the first training, whose gains easy examples hide; and to undo a later training."""
 
 
 class AutoSpec(Section):
@@ -112,9 +109,9 @@ class Auto(Adapting):
         super().grow(net, task)
         self.choices = []
         if self.moving(net) and not task.index:
-            self.reserve.take_block(net)
             if self.recipe[General].focus is None:
-                _vit(net).focus.fill_(1)
+                _vit(net).focus.fill_(not plain_corners(_vit(net), task.train))
+            self.reserve.take_block(net)
 
     def solve(self, net: Net, task: Task) -> None:
         adapted = self.choices
@@ -180,11 +177,11 @@ class Auto(Adapting):
             self.reserve.take_block(net)
 
     def _pool_reserves(self, net: Net, parts: Sequence[tuple[Auto, Net, Tensor, int]]) -> None:
-        """The pretrained block's statistics add up exactly."""
+        """The pretrained block's statistics add up exactly, unless the models began with different foci."""
         for method, own, _, _ in parts:
             method._start_over(own)
         reserves, self.reserve = [part[0].reserve for part in parts], self._no_reserve()
-        if all(reserves):
+        if all(reserves) and len({float(each.block["focus"]) for each in reserves}) == 1:
             self.reserve.block.put(reserves[0].block.tensors())
             self.reserve.estimators.pool(net, [(part[0].reserve.estimators, *part[1:]) for part in parts])
 
@@ -206,13 +203,15 @@ class Auto(Adapting):
         if self.recipe[General].focus is None and self._share(task) >= LEAST_TO_REFOCUS:
             vit.focus.copy_(1 - vit.focus)
             other = self._trial(net, task, before)
-            if _clearly_above(kept.losses, other.losses, RELUCTANT):
+            if clearly_above(kept.losses, other.losses, RELUCTANT):
                 self._carry(net, self.summaries.features(vit) - before)
                 kept, other = other, kept
+                if not task.index:
+                    self.reserve.take_block(net)
             else:
                 vit.focus.copy_(1 - vit.focus)
             words = "a focus on the centre" if vit.focus else "no focus on the centre"
-            self.choices = [words + _figures(kept.losses, other.losses, "without" if vit.focus else "with one")]
+            self.choices = [words + figures(kept.losses, other.losses, "without" if vit.focus else "with one")]
         self.pending.put({"means": kept.means, "losses": kept.losses, "features": self.summaries.features(vit)})
         self.pending.put({f"backbone.{name}": vit.state_dict()[name] for name in vit.last(1)})
 
@@ -224,14 +223,14 @@ class Auto(Adapting):
         for share in (usual, FALLBACK * usual):
             assign(vit, between(stable, plastic, share))
             found = self._trial(net, task, before).losses
-            if not _clearly_above(found, losses, WARY if task.known else RELUCTANT):
+            if not clearly_above(found, losses, WARY if task.known else RELUCTANT):
                 self._carry(net, self.summaries.features(vit) - before)
-                self.choices.append(f"{share:.0%} of the last block's training" + _figures(found, losses, "without"))
+                self.choices.append(f"{share:.0%} of the last block's training" + figures(found, losses, "without"))
                 losses = found
                 break
         else:
             assign(vit, stable)
-            self.choices.append("none of the last block's training" + _figures(losses, found, "with some"))
+            self.choices.append("none of the last block's training" + figures(losses, found, "with some"))
         if self.reserve:
             self._choose_block(net, task, losses)
         self.carried = self.pending["old means"], self._lda.means
@@ -241,11 +240,12 @@ class Auto(Adapting):
         """Harms too small to show in one update add up, and then show beside the pretrained block."""
         self._swap(net)
         pretrained = self._trial(net, task).losses
-        if _clearly_above(adapted, pretrained, WARY):
-            self.choices = ["the pretrained last block" + _figures(pretrained, adapted, "adapted")]
+        if adapted.mean() > EASY and clearly_above(adapted, pretrained, WARY):
+            self.choices = ["the pretrained last block" + figures(pretrained, adapted, "adapted")]
         else:
             self._swap(net)
-            self.choices.append("the adapted last block" + _figures(adapted, pretrained, "as pretrained"))
+            excuse = "on examples too easy to judge by" if adapted.mean() <= EASY else UNCLEAR
+            self.choices.append("the adapted last block" + figures(adapted, pretrained, "as pretrained", excuse))
 
     def _update_reserve(self, net: Net, task: Task) -> None:
         if self.reserve:
@@ -286,15 +286,3 @@ class Auto(Adapting):
 def _vit(net: Net) -> Vit:
     assert isinstance(net.backbone, Vit)
     return net.backbone
-
-
-def _clearly_above(losses: Tensor, others: Tensor, errors: float) -> bool:
-    gaps = losses - others
-    return len(gaps) >= ENOUGH_EXAMPLES and bool(gaps.mean() - errors * gaps.std() / len(gaps) ** 0.5 > TRIFLE)
-
-
-def _figures(chosen: Tensor, other: Tensor, otherwise: str) -> str:
-    if len(chosen) < ENOUGH_EXAMPLES:
-        return ", without a check, since too little was held out"
-    excuse = ", which is not clearly better" if other.mean() < chosen.mean() else ""
-    return f" (held-out log loss: {chosen.mean():.3f}, and {other.mean():.3f} {otherwise}{excuse})"
