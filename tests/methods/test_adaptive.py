@@ -213,12 +213,20 @@ def statistics(model, reserve=False):
     return {name: x for name, x in state.items() if not name.endswith("found")}
 
 
-def test_a_block_that_does_worse_than_the_pretrained_one_waits_in_reserve(tmp_path, backbone, monkeypatch):
-    monkeypatch.setattr(auto, "RELUCTANT", float("inf"))  # so that the first update keeps its ruinous training
+@pytest.fixture
+def ruinous(monkeypatch):
+    """Training leaves a block that gives every image the same features, and the first update keeps it."""
+    monkeypatch.setattr(auto, "RELUCTANT", float("inf"))
+    blind = {"norm.weight": torch.zeros(32), "norm.bias": torch.ones(32)}
+    monkeypatch.setattr(auto, "between", lambda stable, plastic, share: plastic | blind)
+
+
+@pytest.mark.usefixtures("ruinous")
+def test_a_block_that_does_worse_than_the_pretrained_one_waits_in_reserve(tmp_path, backbone):
     batches = [batch("abcdef", 45), batch("gh", 45)]
     for model, adapts in ((tmp_path / "auto", True), (tmp_path / "frozen", False)):
         results = [
-            create(model, backbone, batches[0], adapts=adapts, focus=1, lr=30),
+            create(model, backbone, batches[0], adapts=adapts, focus=1),
             perdure.learn(model, *batches[1]),
         ]
         assert not adapts or all(x.choices[-1].startswith("the pretrained last block") for x in results)
@@ -230,7 +238,7 @@ def test_a_block_that_does_worse_than_the_pretrained_one_waits_in_reserve(tmp_pa
     assert reserve.adapted and reserve.estimators["lda"].counts.tolist() == [30] * 8
     assert not torch.equal(reserve.block["norm.weight"], opened(tmp_path / "auto").net.backbone.norm.weight)
 
-    create(tmp_path / "other", backbone, batch("ij"), focus=1)
+    create(tmp_path / "other", backbone, batch("ijk", 45), focus=1)
     perdure.merge(tmp_path / "both", tmp_path / "auto", tmp_path / "other")
     reserve = opened(tmp_path / "both").method.reserve
     assert not reserve.adapted
@@ -239,11 +247,11 @@ def test_a_block_that_does_worse_than_the_pretrained_one_waits_in_reserve(tmp_pa
     )
 
 
-@pytest.mark.parametrize(("easy", "served"), [(-1, "pretrained"), (100, "adapted")])
+@pytest.mark.usefixtures("ruinous")
+@pytest.mark.parametrize(("easy", "served"), [(0.2, "pretrained"), (100, "adapted")])
 def test_easy_held_out_examples_cannot_bring_the_pretrained_block_back(tmp_path, backbone, monkeypatch, easy, served):
-    monkeypatch.setattr(auto, "RELUCTANT", float("inf"))
     monkeypatch.setattr(auto, "EASY", easy)
-    settings = {"features": 64, "precision": "float32", "lr": 30}
+    settings = {"features": 64, "precision": "float32"}
     result = perdure.learn(tmp_path / "m", *batch("abcdef"), new=True, backbone=backbone, settings=settings, force=True)
     assert result.choices[-1].startswith(f"the {served} last block")
 

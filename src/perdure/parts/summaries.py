@@ -101,7 +101,7 @@ def _of_images(vit: Vit, tokens: Tensor, count: int) -> _Summary:
     clustered = _clustered(vit, vit.standardised(patches).flatten(0, 1), masses)
     attended, mixing = vit.attended(tokens), torch.randn(DEVIATIONS, len(tokens), device=tokens.device)
     deviations = torch.tensordot(mixing / len(tokens) ** 0.5, attended - attended.mean(0), dims=1)
-    return _Summary(tokens.new_tensor(count), prefix.mean(0), *clustered, deviations.half())
+    return _Summary(tokens.new_tensor(count), prefix.mean(0), *clustered, deviations)
 
 
 def _joined(vit: Vit, summaries: Sequence[_Summary]) -> _Summary:
