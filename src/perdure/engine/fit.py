@@ -1,7 +1,9 @@
 """The one training loop."""
 
+import inspect
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -92,14 +94,19 @@ def _take(step: Step, forward: Forward, optimiser: torch.optim.Optimizer) -> Ten
     loss.backward(inputs=weights)
     for part in step.parts:
         part.gradient(step)
-    optimiser.step()
-    if step.parts:
-        with torch.no_grad():
-            for part in step.parts:
-                part.update(step)
-            for part in step.parts:
-                part.observe(step)
+    with torch.no_grad():
+        _bare_step(type(optimiser))(optimiser)
+        for part in step.parts:
+            part.update(step)
+        for part in step.parts:
+            part.observe(step)
     return loss.detach()
+
+
+@cache
+def _bare_step(kind: type[torch.optim.Optimizer]) -> Callable[[torch.optim.Optimizer], object]:
+    """Without torch's wrappers for the profiler and for hooks, which take a twentieth of a small network's step."""
+    return inspect.unwrap(kind.step)
 
 
 def _schedule(train: TrainSpec, done: int, batches: int) -> float:
