@@ -10,12 +10,14 @@ from pathlib import Path
 from typing import Any
 
 import avalanche_side
+import torch
 from common import perdure
 
 from perdure import run
 from perdure.auditing.runs import Audit
 from perdure.auditing.study import difference
 from perdure.experiments.experiment import prepare, resolve, unresolved
+from perdure.ops.kernels import fast_dtype
 from perdure.scenarios import pool
 from perdure.scenarios.spec import parse
 
@@ -70,7 +72,7 @@ def main() -> None:
     parser.add_argument("--methods", nargs="+", default=METHODS)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE")
-    parser.add_argument("--timed", action="store_true", help="also run in float32, and report the ratios of time")
+    parser.add_argument("--timed", action="store_true", help="report the ratios of time, in float32 too")
     parser.add_argument("--plain", action="store_true", help="repair and uncap Avalanche's SI; no mirroring in iCaRL")
     options = parser.parse_args()
     if options.plain:
@@ -78,6 +80,10 @@ def main() -> None:
     logging.getLogger("perdure").setLevel(logging.ERROR)
     warnings.simplefilter("ignore")
     benchmark, pools = parse(options.benchmark), cache(partial(pool.load, folder=options.data))
+    precisions: dict[str, dict[str, str]] = {"perdure": {}}
+    if options.timed and fast_dtype(torch.device("cpu"), "auto") != torch.float32:
+        precisions["float32"] = {"precision": "float32"}
+    ratios = []
     for name in options.methods:
         wanted = {"method": name} | ALIKE | OWN.get(name, {}) | dict(each.split("=") for each in options.set)
         usable = {key: value for key, value in wanted.items() if key in unresolved(wanted["method"]).fields}
@@ -86,12 +92,17 @@ def main() -> None:
             settings = usable | {"seed": seed}
             experiment = prepare(resolve(settings, benchmark, "reduced"), benchmark, options.scenario, "reduced", pools)
             sides["Avalanche"].append(avalanche_side.run(experiment))
-            for side, more in (
-                {"perdure": {}} | ({"float32": {"precision": "float32"}} if options.timed else {})
-            ).items():
+            for side, more in precisions.items():
                 audit = ours(options, settings | more)
                 sides.setdefault(side, []).append((audit, audit.cost.seconds))
+        ratios.append(statistics.median(speed_ratios(sides["Avalanche"], sides["perdure"])))
         show(name, sides, options.timed)
+    if options.timed:
+        print(f"The geometric mean of the ratios is {statistics.geometric_mean(ratios):.2f}x.")
+
+
+def speed_ratios(theirs: list[tuple[Audit, float]], runs: list[tuple[Audit, float]]) -> list[float]:
+    return [slow / fast for (_, slow), (_, fast) in zip(theirs, runs, strict=True)]
 
 
 def show(name: str, sides: dict[str, list[tuple[Audit, float]]], timed: bool) -> None:
@@ -103,7 +114,7 @@ def show(name: str, sides: dict[str, list[tuple[Audit, float]]], timed: bool) ->
             gap = difference([x - y for x, y in zip(a, b, strict=True)])
             words.append(f"{figure} {spread(a)} against {spread(b)}, {gap.verdict}")
         if timed:
-            ratios = [slow / fast for (_, slow), (_, fast) in zip(theirs, runs, strict=True)]
+            ratios = speed_ratios(theirs, runs)
             words.append(
                 f"{spread([s for _, s in runs])} s against {spread([s for _, s in theirs])} s, "
                 f"{statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
