@@ -24,7 +24,7 @@ from perdure.settings.recipe import Recipe
 STEP = 5.0
 """The factor between the shrinkages that are tried."""
 SHARES = (0.25, 0.5)
-"""The weights that are tried for the second-best head's calibrated logits."""
+"""The weights that are tried for a second head's calibrated logits."""
 GAIN = 0.99
 """A further step or a second head must bring the log loss below this share of what it was."""
 
@@ -69,7 +69,9 @@ class ClosedForm(Method):
         first, *others = sorted(tuned, key=lambda name: tuned[name].fit.loss)
         best, weights = tuned[first].fit.loss, {first: 1.0}
         losses = {name: each.fit.loss for name, each in tuned.items()}
-        for second, share in product(others[:1], SHARES):
+        # Log loss underrates ridge alone, whose scores are not logits, so it is tried as a partner even when it is last.
+        partners = [name for name in others if name in (others[0], self.kinds[0].name)]
+        for second, share in product(partners, SHARES):
             mix = {first: (1 - share) / tuned[first].fit.temperature, second: share / tuned[second].fit.temperature}
             loss = calibrate(mix[first] * tuned[first].scores + mix[second] * tuned[second].scores, labels).loss
             if loss < min(best, GAIN * tuned[first].fit.loss):
