@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
+import torch
 from sklearn.datasets import make_circles
 
 import perdure
 from perdure.methods.frozen.closed_form import ClosedForm, descend
 from perdure.methods.registry import METHODS
+from perdure.ops.calibration import calibrate
 
 FROZEN = [name for name, method in METHODS.items() if issubclass(method, ClosedForm)]
 FIXED = {
@@ -109,3 +111,17 @@ def test_the_search_walks_to_the_minimum_and_little_further(best):
     descend(lambda at: tried.add(at) or 1.0 + abs(at - best))
     assert best in tried
     assert len(tried) <= abs(best) + 3
+
+
+def test_ridge_joins_a_blend_even_when_it_is_the_worst_head_alone(tmp_path, monkeypatch):
+    """The other two make the same mistakes, so neither adds to the other."""
+    tune = ClosedForm._tune
+
+    def noisy(method, net, name, features, labels):
+        noise = torch.randn(len(labels), 6, generator=torch.Generator().manual_seed(int(name == "ridge")))
+        scores = {"lda": 2.0, "class-means": 1.9, "ridge": 1.4}[name] * torch.eye(6)[labels] + noise
+        return tune(method, net, name, features, labels)._replace(fit=calibrate(scores, labels), scores=scores)
+
+    monkeypatch.setattr(ClosedForm, "_tune", noisy)
+    result = perdure.learn(tmp_path / "m", *draw([60] * 6, seed=1), new=True, settings=FIXED["auto"], force=True)
+    assert result.choices[0].startswith("the ridge head with shrinkage 0.1 blended with the lda head")

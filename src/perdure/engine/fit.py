@@ -3,8 +3,8 @@
 import inspect
 import math
 from collections.abc import Callable, Iterator
-from functools import cache
 from dataclasses import replace
+from functools import cache
 from typing import Any, NamedTuple
 
 import torch

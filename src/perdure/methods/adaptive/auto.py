@@ -62,7 +62,7 @@ class Auto(Adapting):
     the held-out log loss is undone. It also keeps exact statistics for the pretrained block, and serves that one
     whenever it does clearly better. Any other backbone, and so any backbone for texts, stays frozen.
 
-    It keeps the statistics of ridge, lda and class-means, and serves the one, or the blend of the best two, with the
+    It keeps the statistics of ridge, lda and class-means, and serves the one, or the blend of two, with the
     least log loss on held-out examples. fecam is left out, because it stores a matrix for every class.
     """
 

@@ -69,7 +69,7 @@ class ClosedForm(Method):
         first, *others = sorted(tuned, key=lambda name: tuned[name].fit.loss)
         best, weights = tuned[first].fit.loss, {first: 1.0}
         losses = {name: each.fit.loss for name, each in tuned.items()}
-        # Log loss underrates ridge alone, whose scores are not logits, so it is tried as a partner even when it is last.
+        # Log loss underrates ridge, whose scores are not logits, so it is tried as a partner even when it is last.
         partners = [name for name in others if name in (others[0], self.kinds[0].name)]
         for second, share in product(partners, SHARES):
             mix = {first: (1 - share) / tuned[first].fit.temperature, second: share / tuned[second].fit.temperature}
