@@ -95,7 +95,7 @@ def _take(step: Step, forward: Forward, optimiser: torch.optim.Optimizer) -> Ten
     for part in step.parts:
         part.gradient(step)
     with torch.no_grad():
-        _bare_step(type(optimiser))(optimiser)
+        _unwrapped(type(optimiser).step)(optimiser)
         for part in step.parts:
             part.update(step)
         for part in step.parts:
@@ -104,9 +104,9 @@ def _take(step: Step, forward: Forward, optimiser: torch.optim.Optimizer) -> Ten
 
 
 @cache
-def _bare_step(kind: type[torch.optim.Optimizer]) -> Callable[[torch.optim.Optimizer], object]:
+def _unwrapped(step: Callable[..., object]) -> Callable[..., object]:
     """Without torch's wrappers for the profiler and for hooks, which take a twentieth of a small network's step."""
-    return inspect.unwrap(kind.step)
+    return inspect.unwrap(step)
 
 
 def _schedule(train: TrainSpec, done: int, batches: int) -> float:
