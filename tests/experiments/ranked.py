@@ -44,8 +44,8 @@ def do(case, out, data):
         mock.patch.object(network, "forward", autospec=True, side_effect=network.forward) as forward,
     ):
         quick(recipe, out, data, "fashion-mnist-2", settings)
-    # The readings of auto's summaries have two tokens. They are not examples, and every process makes them.
-    return sum(len(call.args[1]) for call in forward.call_args_list if call.args[1].shape[1] != 2)
+    # The readings of auto's summaries have at most two tokens. They are not examples, and every process makes them.
+    return sum(len(call.args[1]) for call in forward.call_args_list if call.args[1].shape[1] > 2)
 
 
 def stop_in_the_last_epoch(case, out, data):
