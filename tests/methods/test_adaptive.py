@@ -181,7 +181,7 @@ def test_only_the_last_block_moves_and_each_image_passes_the_others_once(tmp_pat
 def test_training_that_harms_the_held_out_examples_is_undone(tmp_path, backbone):
     create(model := tmp_path / "m", backbone, batch("abc", 45), focus=1)
     result = perdure.learn(model, *batch("def", 45), settings={"lr": 30})
-    assert result.accepted and result.choices[-2].startswith("none of the last block's training")
+    assert result.accepted and result.choices[-1].startswith("none of the last block's training")
     assert len({each.top for each in files(model)}) == 1
 
 

@@ -113,7 +113,7 @@ def test_the_search_walks_to_the_minimum_and_little_further(best):
     assert len(tried) <= abs(best) + 3
 
 
-def test_ridge_joins_a_blend_even_when_it_is_the_worst_head_alone(tmp_path, monkeypatch):
+def test_the_worst_head_joins_a_blend_when_its_mistakes_are_its_own(tmp_path, monkeypatch):
     """The other two make the same mistakes, so neither adds to the other."""
     tune = ClosedForm._tune
 

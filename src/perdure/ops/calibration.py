@@ -1,5 +1,6 @@
 """Temperature scaling: one number that turns scores into honest probabilities."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -12,7 +13,9 @@ MOST_SCORES = 3_000_000
 class Calibration(NamedTuple):
     temperature: float
     loss: float
-    """The log loss at that temperature, by which heads with different scales can be compared."""
+    """The log loss at that temperature."""
+    brier: float
+    """The squared error of those probabilities. Unlike log loss it is bounded, so it ranks heads as accuracy does."""
 
 
 def calibrate(scores: Tensor, labels: Tensor, doubt: float | None = None) -> Calibration:
@@ -26,11 +29,12 @@ def calibrate(scores: Tensor, labels: Tensor, doubt: float | None = None) -> Cal
     scores = scores - scores.amax(1, keepdim=True)
     scale = -float(scores.mean())
     if not scale > 0:
-        return Calibration(1.0, float(torch.tensor(scores.shape[1]).log()))
+        return Calibration(1.0, math.log(scores.shape[1]), 1 - 1 / scores.shape[1])
     scores = scores / scale
     doubt = 1 / (len(labels) + 2) if doubt is None else doubt
-    rivals = scores.scatter(1, labels[:, None], -torch.inf).amax(1)
-    target = float(((1 - doubt) * scores.gather(1, labels[:, None])[:, 0] + doubt * rivals).mean())
+    rivals = scores.scatter(1, labels[:, None], -torch.inf).argmax(1)
+    pairs, shares = torch.stack([labels, rivals], 1), scores.new_tensor([1 - doubt, doubt])
+    target = float((scores.gather(1, pairs) * shares).sum(1).mean())
     # The loss is convex in the sharpness 1 / temperature, so Newton's steps, kept inside a bracket, find its minimum.
     low, high, sharpness = 1e-3, 1e5, 8.0
     for _ in range(60):
@@ -43,4 +47,6 @@ def calibrate(scores: Tensor, labels: Tensor, doubt: float | None = None) -> Cal
         if abs(proposal - sharpness) < 1e-4 * sharpness or high < low * 1.0001:
             break
         sharpness = proposal if low < proposal < high else (low * high) ** 0.5
-    return Calibration(scale / sharpness, float((scores * sharpness).logsumexp(1).mean()) - sharpness * target)
+    loss, probabilities = (scores * sharpness).logsumexp(1).mean() - sharpness * target, (scores * sharpness).softmax(1)
+    briers = 1 + probabilities.square().sum(1) - 2 * (probabilities.gather(1, pairs) * shares).sum(1)
+    return Calibration(scale / sharpness, float(loss), float(briers.mean()))

@@ -16,7 +16,7 @@ from perdure.core.state import assign
 from perdure.core.task import Examples, Task
 from perdure.errors import PerdureError
 from perdure.methods.adaptive.adapting import Adapting, AdaptSpec
-from perdure.methods.adaptive.checks import EASY, RELUCTANT, UNCLEAR, WARY, clearly_above, figures, plain_corners
+from perdure.methods.adaptive.checks import EASY, RELUCTANT, WARY, clearly_above, figures, plain_corners
 from perdure.methods.adaptive.reserve import Reserve
 from perdure.methods.frozen.class_means import MeansEstimator
 from perdure.methods.frozen.closed_form import ClosedForm
@@ -60,10 +60,10 @@ class Auto(Adapting):
     means. It keeps a share of the change: the batch's share of all the examples so far. The old classes' statistics
     follow by way of a summary of each class's patches, so no old example is trained on. A change that clearly raises
     the held-out log loss is undone. It also keeps exact statistics for the pretrained block, and serves that one
-    whenever it does clearly better. Any other backbone, and so any backbone for texts, stays frozen.
+    whenever it does better on examples that are hard enough to tell. Any other backbone, and so any backbone for texts, stays frozen.
 
     It keeps the statistics of ridge, lda and class-means, and serves the one, or the blend of two, with the
-    least log loss on held-out examples. fecam is left out, because it stores a matrix for every class.
+    least Brier score on held-out examples. fecam is left out, because it stores a matrix for every class.
     """
 
     sections = (AutoSpec, AdaptSpec, RidgeSpec, LdaSpec)
@@ -97,13 +97,14 @@ class Auto(Adapting):
         solving = super().plan(net, task)
         if not self.moves(net, task.index):
             return solving
-        if self.carries(self.recipe) and len(self.summaries) == task.known:
-            solving.append(Do("summarise", "consolidate", self._summarise))
+        summarises = self.carries(self.recipe) and len(self.summaries) == task.known
+        summarising = [Do("summarise", "consolidate", self._summarise)] if summarises else []
         solving.insert(0, Do("reserve", "learn", self._update_reserve))
         if why := self._obstacle(net, task):
-            return [Do("stay", "prepare", lambda *_: self.choices.append(f"no adaptation, since {why}")), *solving]
-        training = self.adaptation(net, task)
-        return [Do("focus", "prepare", self._focus), training, Do("merge", "learn", self._merge), *solving]
+            stay = Do("stay", "prepare", lambda *_: self.choices.append(f"no adaptation, since {why}"))
+            return [stay, *solving, *summarising]
+        adapting = [Do("focus", "prepare", self._focus), self.adaptation(net, task), Do("merge", "learn", self._merge)]
+        return [*adapting, *solving, Do("compare", "refine", self._choose_block), *summarising]
 
     def grow(self, net: Net, task: Task) -> None:
         super().grow(net, task)
@@ -163,9 +164,6 @@ class Auto(Adapting):
         return Reserve(Estimators(self.kinds, self.recipe)).to(self._lda.means.device)
 
     def _swap(self, net: Net) -> None:
-        """The shrinkages stay, since only the served block's are searched for."""
-        for name in self.estimators:
-            self.reserve.estimators[name].found.copy_(self.estimators[name].found)
         self.reserve.swap_blocks(net)
         self.estimators, self.reserve.estimators = self.reserve.estimators, self.estimators
         self.reserve.adapted.logical_not_()
@@ -231,21 +229,28 @@ class Auto(Adapting):
         else:
             assign(vit, stable)
             self.choices.append("none of the last block's training" + figures(losses, found, "with some"))
-        if self.reserve:
-            self._choose_block(net, task, losses)
         self.carried = self.pending["old means"], self._lda.means
-        self.pending.clear()
+        self.pending.put({"losses": losses, "exact means": self.reserve.estimators[self._lda.name].means})
 
-    def _choose_block(self, net: Net, task: Task, adapted: Tensor) -> None:
-        """Harms too small to show in one update add up, and then show beside the pretrained block."""
+    def _choose_block(self, net: Net, task: Task) -> None:
+        """Harms too small to show in one update add up, and then show beside the pretrained block's best head."""
+        hard, means = self.pending["losses"].mean() > EASY, (self.pending["old means"], self.pending["exact means"])
+        self.pending.clear()
+        if not (self.reserve and hard and self.brier is not None):
+            return
+        adapted, head = self.brier, copy.deepcopy(net.head.state_dict())
+        choices, gathered = self.choices, self._moments
         self._swap(net)
-        pretrained = self._trial(net, task).losses
-        if adapted.mean() > EASY and clearly_above(adapted, pretrained, WARY):
-            self.choices = ["the pretrained last block" + figures(pretrained, adapted, "adapted")]
+        self._moments = self.estimators.recall(net)
+        super().solve(net, task)
+        both = f"(held-out Brier score: {self.brier:.3f} as pretrained, and {adapted:.3f} adapted)"
+        if self.brier < adapted:
+            self.choices.append(f"the pretrained last block {both}")
+            self.carried = means
         else:
             self._swap(net)
-            excuse = "on examples too easy to judge by" if adapted.mean() <= EASY else UNCLEAR
-            self.choices.append("the adapted last block" + figures(adapted, pretrained, "as pretrained", excuse))
+            assign(net.head, head)
+            self.choices, self._moments = [*choices, f"the adapted last block {both}"], gathered
 
     def _update_reserve(self, net: Net, task: Task) -> None:
         if self.reserve:

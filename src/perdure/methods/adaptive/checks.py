@@ -16,7 +16,6 @@ EASY = 0.2
 PLAIN = 0.3
 """Corners are plain if their tokens vary between images by less than this share of what the central ones do."""
 FEWEST_LOOKED_AT, MOST_LOOKED_AT = 8, 64
-UNCLEAR = "which is not clearly better"
 
 
 def plain_corners(vit: Vit, examples: Examples) -> bool:
@@ -35,8 +34,8 @@ def clearly_above(losses: Tensor, others: Tensor, errors: float) -> bool:
     return len(gaps) >= ENOUGH_EXAMPLES and bool(gaps.mean() - errors * gaps.std() / len(gaps) ** 0.5 > TRIFLE)
 
 
-def figures(chosen: Tensor, other: Tensor, otherwise: str, excuse: str = UNCLEAR) -> str:
+def figures(chosen: Tensor, other: Tensor, otherwise: str) -> str:
     if len(chosen) < ENOUGH_EXAMPLES:
         return ", without a check, since too little was held out"
-    excuse = f", {excuse}" if other.mean() < chosen.mean() else ""
+    excuse = ", which is not clearly better" if other.mean() < chosen.mean() else ""
     return f" (held-out log loss: {chosen.mean():.3f}, and {other.mean():.3f} {otherwise}{excuse})"

@@ -26,7 +26,7 @@ STEP = 5.0
 SHARES = (0.25, 0.5)
 """The weights that are tried for a second head's calibrated logits."""
 GAIN = 0.99
-"""A further step or a second head must bring the log loss below this share of what it was."""
+"""A further step or a second head must bring the Brier score below this share of what it was."""
 
 
 class _Tuned(NamedTuple):
@@ -39,7 +39,7 @@ class _Tuned(NamedTuple):
 
 
 class ClosedForm(Method):
-    """Solves each of its estimators, and serves the one, or the blend of two, with the least held-out log loss."""
+    """Solves each of its estimators, and serves the one, or the blend of two, with the best held-out Brier score."""
 
     frozen = True
     kinds: ClassVar[tuple[type[Estimator], ...]]
@@ -49,6 +49,8 @@ class ClosedForm(Method):
         super().__init__(recipe)
         self.estimators = Estimators(self.kinds, recipe)
         self._moments: Gathered = {}
+        self.brier: float | None = None
+        """Of the head that was last solved, if it was searched for."""
 
     def head(self, width: int) -> Head:
         return Blend({name: self.estimators[name].head(width) for name in self.estimators})
@@ -62,22 +64,22 @@ class ClosedForm(Method):
     def solve(self, net: Net, task: Task) -> None:
         if len(task.held_out) < ENOUGH_EXAMPLES or not net.can_tune_on(task.held_out):
             self._solve_as_chosen(net)
+            self.brier = None
             self.choices = [f"{self._in_words(net)}, without a search, since too little was held out"]
             return
         features, labels = net.all_features(task.held_out).to(net.device), task.held_out.labels
         tuned = {name: self._tune(net, name, features, labels) for name in self.estimators}
-        first, *others = sorted(tuned, key=lambda name: tuned[name].fit.loss)
-        best, weights = tuned[first].fit.loss, {first: 1.0}
-        losses = {name: each.fit.loss for name, each in tuned.items()}
-        # Log loss underrates ridge, whose scores are not logits, so it is tried as a partner even when it is last.
-        partners = [name for name in others if name in (others[0], self.kinds[0].name)]
-        for second, share in product(partners, SHARES):
+        first, *others = sorted(tuned, key=lambda name: tuned[name].fit.brier)
+        best, weights = GAIN * tuned[first].fit.brier, {first: 1.0}
+        briers = {name: each.fit.brier for name, each in tuned.items()}
+        for second, share in product(others, SHARES):
             mix = {first: (1 - share) / tuned[first].fit.temperature, second: share / tuned[second].fit.temperature}
-            loss = calibrate(mix[first] * tuned[first].scores + mix[second] * tuned[second].scores, labels).loss
-            if loss < min(best, GAIN * tuned[first].fit.loss):
-                best, weights, losses["blend"] = loss, mix, loss
+            brier = calibrate(mix[first] * tuned[first].scores + mix[second] * tuned[second].scores, labels).brier
+            if brier < best:
+                best, weights, briers["blend"] = brier, mix, brier
         heads(net).choose(weights)
-        figures = f" (held-out log loss: {', '.join(f'{name} {loss:.3f}' for name, loss in losses.items())})"
+        self.brier = min(briers.values())
+        figures = f" (held-out Brier score: {', '.join(f'{name} {brier:.3f}' for name, brier in briers.items())})"
         self.choices = [self._in_words(net) + (figures if others else "")]
 
     def absorb(self, net: Net, probe: Examples, spent: Examples) -> None:
@@ -112,7 +114,7 @@ class ClosedForm(Method):
 
     @torch.no_grad()
     def _tune(self, net: Net, name: str, features: Tensor, labels: Tensor) -> _Tuned:
-        """Leave the named head at the shrinkage with the least log loss."""
+        """Leave the named head at the shrinkage with the least Brier score."""
         estimator, head = self.estimators[name], option(net, name)
         start = estimator.usual if estimator.shrinkage is None else estimator.shrinkage
         best: _Tuned | None = None
@@ -123,9 +125,9 @@ class ClosedForm(Method):
             _assign(head, solution := self.solution(net, name, shrinkage, self._moments[name]))
             scores = torch.cat([head(block).cpu() for block in features.split(BLOCK)])
             fit = calibrate(scores, labels)
-            if best is None or fit.loss < best.fit.loss:
+            if best is None or fit.brier < best.fit.brier:
                 best = _Tuned(fit, shrinkage, solution, scores)
-            return fit.loss
+            return fit.brier
 
         if estimator.shrinkage is None:
             descend(cache(loss))
