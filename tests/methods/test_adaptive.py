@@ -20,6 +20,7 @@ from perdure.engine.learner import Learner
 from perdure.errors import PerdureError
 from perdure.methods import registry
 from perdure.methods.adaptive import auto
+from perdure.methods.frozen.closed_form import ClosedForm
 from perdure.nets.heads import RandomFeatures
 from perdure.nets.transformer import BlockSpec
 from perdure.nets.vision import Pixels, Vit, VitSpec
@@ -163,7 +164,7 @@ def test_only_the_last_block_moves_and_each_image_passes_the_others_once(tmp_pat
     )
     result = perdure.learn(model, *batch("de"))
     assert sum(passed) == 48
-    assert "40% of the last block's training" in result.choices[-2]
+    assert "40% of the last block's training" in result.choices[-1]
     first, second = files(model)
     assert first.backbone == second.backbone and first.top != second.top
     stored = safetensors.torch.load(Store(model).read(second.top))
@@ -248,12 +249,29 @@ def test_a_block_that_does_worse_than_the_pretrained_one_waits_in_reserve(tmp_pa
 
 
 @pytest.mark.usefixtures("ruinous")
-@pytest.mark.parametrize(("easy", "served"), [(0.2, "pretrained"), (100, "adapted")])
+@pytest.mark.parametrize(("easy", "served"), [(0.2, "the pretrained last block"), (100, "100% of the last block")])
 def test_easy_held_out_examples_cannot_bring_the_pretrained_block_back(tmp_path, backbone, monkeypatch, easy, served):
     monkeypatch.setattr(auto, "EASY", easy)
     settings = {"features": 64, "precision": "float32"}
     result = perdure.learn(tmp_path / "m", *batch("abcdef"), new=True, backbone=backbone, settings=settings, force=True)
-    assert result.choices[-1].startswith(f"the {served} last block")
+    assert result.choices[-1].startswith(served)
+
+
+def test_a_comparison_that_the_adapted_block_wins_leaves_it_as_it_was(tmp_path, backbone, monkeypatch):
+    solve = ClosedForm.solve
+
+    def handicapped(method, net, task):
+        solve(method, net, task)
+        method.brier += float(method.reserve.adapted)
+
+    monkeypatch.setattr(ClosedForm, "solve", handicapped)
+    for name, easy in (("compared", 0), ("spared", 100)):
+        monkeypatch.setattr(auto, "EASY", easy)
+        create(tmp_path / name, backbone, batch("abc", 45), focus=1)
+        result = perdure.learn(tmp_path / name, *batch("def", 45))
+        assert result.choices[-1].startswith("the adapted last block") == (not easy)
+    compared, spared = (opened(tmp_path / name).net.state_dict() for name in ("compared", "spared"))
+    torch.testing.assert_close(compared, spared)
 
 
 def test_the_reserve_is_a_frozen_models_statistics_through_returning_classes_and_edits(tmp_path, backbone):

@@ -60,7 +60,8 @@ class Auto(Adapting):
     means. It keeps a share of the change: the batch's share of all the examples so far. The old classes' statistics
     follow by way of a summary of each class's patches, so no old example is trained on. A change that clearly raises
     the held-out log loss is undone. It also keeps exact statistics for the pretrained block, and serves that one
-    whenever it does better on examples that are hard enough to tell. Any other backbone, and so any backbone for texts, stays frozen.
+    whenever it does better on examples that are hard enough to tell. Any other backbone, and so any backbone for
+    texts, stays frozen.
 
     It keeps the statistics of ridge, lda and class-means, and serves the one, or the blend of two, with the
     least Brier score on held-out examples. fecam is left out, because it stores a matrix for every class.
@@ -103,8 +104,9 @@ class Auto(Adapting):
         if why := self._obstacle(net, task):
             stay = Do("stay", "prepare", lambda *_: self.choices.append(f"no adaptation, since {why}"))
             return [stay, *solving, *summarising]
-        adapting = [Do("focus", "prepare", self._focus), self.adaptation(net, task), Do("merge", "learn", self._merge)]
-        return [*adapting, *solving, Do("compare", "refine", self._choose_block), *summarising]
+        focus, merge = Do("focus", "prepare", self._focus), Do("merge", "learn", self._merge)
+        compare = Do("compare", "refine", self._choose_block)
+        return [focus, self.adaptation(net, task), merge, *solving, compare, *summarising]
 
     def grow(self, net: Net, task: Task) -> None:
         super().grow(net, task)
