@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from avalanche import training
 from avalanche.benchmarks import nc_benchmark
-from avalanche.training.plugins import EvaluationPlugin, SynapticIntelligencePlugin
+from avalanche.training.plugins import EvaluationPlugin, FromScratchTrainingPlugin, SynapticIntelligencePlugin
 from PIL import Image
 from torch import nn
 from torchvision import transforms
@@ -70,7 +70,7 @@ def strategy(method: str, settings: dict[str, Any], model: nn.Sequential, tasks:
     # Avalanche's EWC penalty lacks the factor 1/2 that ours has, and its SI penalty has one that ours lacks.
     kind, own = {
         "finetune": (training.Naive, {}),
-        "joint": (training.JointTraining, {}),
+        "joint": (training.Cumulative, {"plugins": [FromScratchTrainingPlugin(reset_optimizer=False)]}),
         "ewc": (training.EWC, {"ewc_lambda": settings.get("ewc.strength", 0) / 2}),
         "si": (
             training.SynapticIntelligence,
@@ -115,12 +115,11 @@ def run(experiment: Experiment) -> tuple[Audit, float]:
     learner = strategy(setup.method, settings, model, setup.tasks)
     inputs = torch.stack([transforms.Compose(plain)(image) for image, _ in sets[1]])
     logits, seconds = [], 0.0
-    for experience in [benchmark.train_stream] if setup.method == "joint" else benchmark.train_stream:
+    for experience in benchmark.train_stream:
         start = time.perf_counter()
         learner.train(experience)
         seconds += time.perf_counter() - start
         with torch.no_grad():
             scores = torch.cat([learner.model.eval()(block) for block in inputs.split(128)])
         logits.append(scores.nan_to_num().numpy())
-    values = logits * (setup.tasks // len(logits))
-    return audit_logits(Logits(values, scored.labels, np.array(setup.class_tasks), scored.tasks)), seconds
+    return audit_logits(Logits(logits, scored.labels, np.array(setup.class_tasks), scored.tasks)), seconds

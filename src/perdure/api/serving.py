@@ -25,7 +25,7 @@ from perdure.data.read import read_inputs, read_labelled
 from perdure.data.source import Record, Source
 from perdure.engine import devices
 from perdure.engine.learner import Learner
-from perdure.engine.unknown import Detector
+from perdure.engine.unknown.detector import Detector
 from perdure.errors import PerdureError, listing
 from perdure.methods import registry
 from perdure.nets.prefix import Trunk, last_block

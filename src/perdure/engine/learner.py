@@ -13,7 +13,7 @@ from perdure.core.net import Net
 from perdure.core.regrouping import Regrouping
 from perdure.core.state import dump, dump_tensors, restore
 from perdure.core.streams import stream
-from perdure.engine import unknown
+from perdure.engine.unknown import upkeep
 from perdure.errors import PerdureError
 from perdure.methods import registry
 from perdure.nets import backbones
@@ -97,7 +97,7 @@ class Learner:
                 f"The method {self.method.recipe[General].method} does not say what it keeps by class, so its classes "
                 f"cannot be merged or dropped. Give {kind.__name__} a `regroup`."
             )
-        unknown.regroup(self.net, regrouping)
+        upkeep.regroup(self.net, regrouping)
         self.method.regroup(self.net, regrouping)
 
     def save(self, writer: Writer, parent: Version | None) -> dict[str, str]:

@@ -14,7 +14,8 @@ from perdure.core.stage import Fit
 from perdure.core.streams import stream
 from perdure.core.task import Task
 from perdure.engine.fit import fit
-from perdure.engine.unknown import Sample, carry, renew
+from perdure.engine.unknown.sample import Sample
+from perdure.engine.unknown.upkeep import carry, renew
 from perdure.errors import DivergedError
 from perdure.ops.calibration import calibrate
 from perdure.settings.spec import General

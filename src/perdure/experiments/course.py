@@ -13,7 +13,8 @@ from perdure.core.net import ENOUGH_EXAMPLES
 from perdure.core.task import Examples, Inputs, Task
 from perdure.datasets.cache import cache_folder
 from perdure.engine.learner import Learner
-from perdure.engine.unknown import Sample, renew
+from perdure.engine.unknown.sample import Sample
+from perdure.engine.unknown.upkeep import renew
 from perdure.experiments.experiment import Experiment
 from perdure.experiments.seen_before import seen_before
 from perdure.methods.merging.experts import Experts

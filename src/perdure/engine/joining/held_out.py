@@ -14,9 +14,10 @@ from perdure.core.net import Net
 from perdure.core.task import Examples
 from perdure.data.probe import Probe
 from perdure.data.spool import Spool
-from perdure.engine import unknown
 from perdure.engine.joining.members import Member, all_classes
 from perdure.engine.learner import Learner, libraries
+from perdure.engine.unknown import upkeep
+from perdure.engine.unknown.sample import Sample
 from perdure.nets.prefix import Prefixed
 from perdure.ops.calibration import calibrate
 from perdure.settings.spec import GateSpec, ProbeSpec
@@ -75,7 +76,7 @@ class HeldOut:
     def commit(self, writer: Writer, past: Past, how: str, joined: Sequence[tuple[Net, Tensor, int]] = ()) -> Merged:
         """No gate stands in the way, since no batch is to blame. The figures say what each model's classes lost.
 
-        `joined` are the nets that it was made of, as `unknown.pool` takes them.
+        `joined` are the nets that it was made of, as `upkeep.pool` takes them.
         """
         net, method, labels = self.learner.net, self.learner.method, self.marks.classes
         examples = net.encoded(self.examples)
@@ -83,12 +84,12 @@ class HeldOut:
         if len(scores) and not method.keeps_temperature(net):
             net.temperature.fill_(calibrate(scores, self.examples.labels).temperature)
             net.tuned_on.fill_(len(scores) if len(net.classes) > 1 else 0)
-        sample = unknown.Sample(examples.take(torch.arange(0)), frozen=False)
+        sample = Sample(examples.take(torch.arange(0)), frozen=False)
         if joined:
-            unknown.pool(net, joined)
+            upkeep.pool(net, joined)
         else:
             sample.watch(net)  # one model's backbone has not moved
-        unknown.renew(net, sample, examples, method.frozen)
+        upkeep.renew(net, sample, examples, method.frozen)
         spent = self.examples.take(torch.from_numpy(self.spent))
         if self.tokens and len(spent):
             spent = Examples.at(self.tokens, torch.from_numpy(self.rows[self.spent]), spent.labels)

@@ -14,10 +14,10 @@ from perdure import progress
 from perdure.auditing.merged import Merged
 from perdure.core.state import assign
 from perdure.data.spool import Spool
-from perdure.engine import unknown
 from perdure.engine.joining import weights
 from perdure.engine.joining.held_out import HeldOut, Past
 from perdure.engine.joining.members import Member, all_classes, check_alike
+from perdure.engine.unknown import upkeep
 from perdure.errors import PerdureError
 from perdure.methods.adaptive.auto import Auto
 from perdure.methods.frozen.closed_form import ClosedForm
@@ -59,7 +59,7 @@ def join(
             for member, sign in signed:
                 learner = opened(member)
                 if top and isinstance(learner.method, Auto):
-                    unknown.carry(learner.net, *learner.method.move(learner.net, top))
+                    upkeep.carry(learner.net, *learner.method.move(learner.net, top))
                 learner.net.backbone = result.net.backbone
                 parts.append((learner.method, learner.net, places(member), sign))
             result.method.join(result.net, parts, held.examples)

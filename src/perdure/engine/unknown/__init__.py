@@ -1,0 +1,1 @@
+"""What lets any net say that an input resembles no known class."""
