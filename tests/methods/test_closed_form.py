@@ -86,6 +86,19 @@ def test_confidence_matches_accuracy(tmp_path, recipe):
     assert result.calibration_error < 0.06
 
 
+@pytest.mark.parametrize("recipe", ["auto", "lda"])
+def test_confidence_survives_the_probe_joining_fewer_examples_than_dimensions(tmp_path, recipe):
+    random = np.random.default_rng(0)
+    centres, scales = 0.36 * random.normal(size=(10, 600)), np.arange(1, 601) ** -0.5
+    train, test = np.arange(450) % 10, np.arange(2000) % 10
+    inputs = [(centres[y] + random.normal(size=(len(y), 600))) * scales for y in (train, test)]
+    settings = FIXED[recipe] | {"shrinkage" if recipe == "lda" else "lda.shrinkage": 0.002}
+    perdure.learn(tmp_path / "m", inputs[0], train, new=True, recipe=recipe, settings=settings, force=True)
+    answers = perdure.predict(tmp_path / "m", inputs[1])
+    accuracy = np.mean([int(each.label) for each in answers] == test)
+    assert np.mean([each.confidence for each in answers]) == pytest.approx(accuracy, abs=0.04)
+
+
 def test_with_nothing_held_out_the_model_is_not_certain(tmp_path):
     inputs, labels = draw([1, 2, 1], seed=1)
     result = perdure.learn(tmp_path / "m", inputs, labels, new=True, settings=FIXED["auto"])
