@@ -203,11 +203,13 @@ class Auto(Adapting):
         if self.recipe[General].focus is None and self._share(task) >= LEAST_TO_REFOCUS:
             vit.focus.copy_(1 - vit.focus)
             other = self._trial(net, task, before)
-            if clearly_above(kept.losses, other.losses, RELUCTANT):
+            switches = clearly_above(kept.losses, other.losses, RELUCTANT)
+            # The reserve is the way back to a frozen recipe, so it gives a focus no benefit of the doubt.
+            if not task.index and (switches or (not vit.focus and other.losses.mean() < kept.losses.mean())):
+                self.reserve.take_block(net)
+            if switches:
                 self._carry(net, self.summaries.features(vit) - before)
                 kept, other = other, kept
-                if not task.index:
-                    self.reserve.take_block(net)
             else:
                 vit.focus.copy_(1 - vit.focus)
             words = "a focus on the centre" if vit.focus else "no focus on the centre"
