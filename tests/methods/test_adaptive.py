@@ -186,14 +186,28 @@ def test_training_that_harms_the_held_out_examples_is_undone(tmp_path, backbone)
     assert len({each.top for each in files(model)}) == 1
 
 
-@pytest.mark.parametrize("centred", [True, False])
-def test_the_focus_goes_where_the_classes_differ(tmp_path, backbone, centred):
+def marked(centred):
+    """Classes that differ only in the middle of their images, or only around it."""
     chance, labels = np.random.default_rng(0), np.arange(8).repeat(60)
     marks = chance.integers(90, 170, (8, 1, 1, 3))[labels] + chance.integers(-3, 3, (480, 1, 1, 3))
     stripe, noise = abs(np.arange(32) - 15.5) < 8, chance.integers(256, size=(480, 1, 1, 3))
     images = np.where((stripe[:, None] & stripe)[..., None] == centred, marks, noise).astype(np.uint8)
-    create(tmp_path / "m", backbone, ([*map(Image.fromarray, images)], labels))
+    return [*map(Image.fromarray, images)], labels
+
+
+@pytest.mark.parametrize("centred", [True, False])
+def test_the_focus_goes_where_the_classes_differ(tmp_path, backbone, centred):
+    create(tmp_path / "m", backbone, marked(centred))
     assert opened(tmp_path / "m").net.backbone.focus == centred
+
+
+@pytest.mark.parametrize("centred", [True, False])
+def test_the_reserve_has_a_focus_only_if_that_did_better(tmp_path, backbone, monkeypatch, centred):
+    monkeypatch.setattr(auto, "RELUCTANT", float("inf"))
+    monkeypatch.setattr(auto, "EASY", float("inf"))
+    create(tmp_path / "m", backbone, marked(centred))
+    learner = opened(tmp_path / "m")
+    assert (learner.net.backbone.focus, learner.method.reserve.block["focus"]) == (1, centred)
 
 
 @pytest.mark.parametrize("plain", [True, False])
