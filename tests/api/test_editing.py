@@ -95,7 +95,9 @@ def test_a_merge_of_solved_classes_equals_learning_them_as_one(tmp_path, method)
     if method != "auto":
         ours, theirs = (safetensors.numpy.load(state(model)["head"]) for model in (merged, direct))
         for name in (name for name in ours if name.startswith("options.")):
-            np.testing.assert_allclose(ours[name], theirs[name], atol=1e-3 * abs(theirs[name]).max())
+            # The scale of lda's scores is part of its calibration, and the two models' probes differ.
+            scale = abs(theirs[name]).max() / abs(ours[name]).max() if method == "lda" else 1
+            np.testing.assert_allclose(scale * ours[name], theirs[name], atol=1e-3 * abs(theirs[name]).max())
     assert labels_of(merged, "abcd") == "cbcd"
 
 

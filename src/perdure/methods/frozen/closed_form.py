@@ -83,6 +83,7 @@ class ClosedForm(Method):
         self.choices = [self._in_words(net) + (figures if others else "")]
 
     def absorb(self, net: Net, probe: Examples, spent: Examples) -> None:
+        fitted = self._scales(net)
         if len(spent):
             self.estimators.learn(net, self._moments, spent)
         # From here on the moments hold the probe, so they are dropped and never remembered.
@@ -90,6 +91,10 @@ class ClosedForm(Method):
         if len(probe) or len(spent):
             self.estimators.add(net, self._moments, probe)
             self._solve_as_chosen(net)
+            # The temperature and the blend's weights were fitted before.
+            for name, scale in self._scales(net).items():
+                for weight in option(net, name).parameters():
+                    weight.data = weight.data * (fitted[name] / scale)
         self._moments = {}
 
     def join(self, net: Net, parts: Sequence[tuple[ClosedForm, Net, Tensor, int]], held_out: Examples) -> None:
@@ -101,6 +106,9 @@ class ClosedForm(Method):
         """The moments are exact, and the head is a stand-in until `join` solves it again."""
         self.estimators.regroup(net, regrouping)
         super().regroup(net, regrouping)
+
+    def _scales(self, net: Net) -> dict[str, float]:
+        return {name: self.estimators[name].scale(option(net, name), self._moments[name]) for name in heads(net).active}
 
     def _solve_as_chosen(self, net: Net) -> None:
         for name in heads(net).active:

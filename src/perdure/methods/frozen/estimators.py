@@ -64,6 +64,10 @@ class Estimator(nn.Module, ABC):
     def solve(self, head: Any, moments: Moments, shrinkage: float) -> dict[str, Tensor]:
         """The head's new tensors, by name."""
 
+    def scale(self, head: Any, moments: Moments) -> float:
+        """A measure of the solved head's scores, if more examples change their scale and its parameters set it."""
+        return 1.0
+
     def recall(self, head: Head, net: Net) -> Moments:
         """The stored moments, with room for the net's classes."""
         width = self.view(head, torch.ones(1, net.backbone.width, device=net.device)).shape[1]

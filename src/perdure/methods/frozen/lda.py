@@ -32,15 +32,16 @@ class LdaEstimator(Estimator):
         return Linear(width)
 
     def solve(self, head: Linear, moments: Moments, shrinkage: float) -> dict[str, Tensor]:
-        """Scaled so that the class means score on average 1 more for their own class than for a random one.
-
-        With few examples for the width, raw logits shrink severalfold when the probe's are added, and by then the
-        temperature has been fitted.
-        """
         weight, bias = solvers.lda(moments, shrinkage)
-        gap = (weight * (moments.means - moments.means.mean(0))).sum(1).mean()
-        scale = gap.where(gap > 0, 1)
-        return {"weight": weight / scale, "bias": bias / scale}
+        return {"weight": weight, "bias": bias}
+
+    def scale(self, head: Linear, moments: Moments) -> float:
+        """How much more a class's mean scores for its own class than for a random one, on average.
+
+        With few examples for the width, that falls severalfold as more are added.
+        """
+        gap = float((head.weight.detach() * (moments.means - moments.means.mean(0))).sum(1).mean())
+        return gap if gap > 0 else 1.0
 
 
 class Lda(ClosedForm):
