@@ -2,6 +2,7 @@
 
 from itertools import pairwise
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -39,6 +40,17 @@ class RowNorm(nn.BatchNorm1d):
         return super().forward(x) if len(x) > 1 else super().forward(x.repeat(2, 1))[:1]
 
 
+class ResponseNorm(nn.Module):
+    """torch's `LocalResponseNorm(4, 0.001 / 9)`, whose pooling over channels would take most of LeNet's time."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        channels = x.shape[1]
+        band = x.new_full((channels, channels), 0.001 / 9 / 4).tril(1).triu(-2)
+        sums = F.linear(x.square().movedim(1, 3), band).movedim(3, 1)
+        inverse_root = (sums.to(torch.promote_types(x.dtype, torch.float32)) + 1).rsqrt()
+        return x * (inverse_root * inverse_root.sqrt()).to(x.dtype)
+
+
 class PreActivation(nn.Module):
     """As in Adam-NSCL's code, the identity shortcut carries the first norm's output instead of the block's input."""
 
@@ -74,7 +86,7 @@ def lenet(size: int) -> Layers:
     layers: list[nn.Module] = []
     for inputs, outputs in ((3, 20), (20, 50)):
         layers += [nn.Conv2d(inputs, outputs, 5, padding=2, bias=False), nn.ReLU(inplace=True)]
-        layers += [nn.LocalResponseNorm(4, 0.001 / 9, 0.75, 1), nn.MaxPool2d(3, 2, 1)]
+        layers += [ResponseNorm(), nn.MaxPool2d(3, 2, 1)]
         size = (size + 1) // 2
     layers.append(nn.Flatten())
     for inputs, outputs in pairwise((50 * size**2, 800, 500)):
