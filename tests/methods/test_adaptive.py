@@ -20,6 +20,7 @@ from perdure.engine.learner import Learner
 from perdure.errors import PerdureError
 from perdure.methods import registry
 from perdure.methods.adaptive import auto
+from perdure.methods.frozen import ridge
 from perdure.methods.frozen.closed_form import ClosedForm
 from perdure.nets.heads import RandomFeatures
 from perdure.nets.transformer import BlockSpec
@@ -75,13 +76,14 @@ def random_vit(size=16):
 
 
 @pytest.mark.parametrize("hooked", [False, True])
-def test_a_focus_multiplies_each_patchs_attention_and_its_share_of_the_mean_by_a_bell(hooked):
+@pytest.mark.parametrize(("focus", "powers"), [(0, (0, 0)), (0.3, (0, 0.6)), (0.7, (0.4, 1)), (1, (1, 1))])
+def test_a_focus_multiplies_each_patchs_attention_and_its_share_of_the_mean_by_a_bell(hooked, focus, powers):
     vit, tokens = random_vit(), torch.randn(3, 18, 16)
-    vit.focus.fill_(0.7)
+    vit.focus.fill_(focus)
     block, places = vit.blocks[-1], torch.cartesian_prod(*[torch.tensor([-3, -1, 1, 3]) / 8] * 2)
-    bell = (-0.7 * places.square().sum(1) / (2 * 0.2**2)).exp()
+    sought, bell = ((-power * places.square().sum(1) / (2 * 0.2**2)).exp() for power in powers)
     query, key, value = block.qkv(block.norm1(tokens)).unflatten(2, (3, 2, 8)).permute(2, 0, 3, 1, 4)
-    shares = (query[:, :, :1] @ key.mT / 8**0.5).exp() * torch.cat([torch.ones(2), bell / bell.mean()])
+    shares = (query[:, :, :1] @ key.mT / 8**0.5).exp() * torch.cat([torch.ones(2), sought / sought.mean()])
     mixed = (shares / shares.sum(-1, keepdim=True) @ value).flatten(1)
     first = vit.norm(block.feed_forward(tokens[:, 0] + block.scale1 * block.proj(mixed)))
     expected = torch.cat([first, (vit.norm(tokens)[:, 2:] * bell[:, None]).sum(1) / bell.sum()], 1)
@@ -90,10 +92,11 @@ def test_a_focus_multiplies_each_patchs_attention_and_its_share_of_the_mean_by_a
     torch.testing.assert_close(vit(tokens), expected, atol=1e-5, rtol=1e-4)
 
 
-def test_the_summary_of_one_small_image_has_that_images_features_whatever_the_block_becomes():
+@pytest.mark.parametrize("focus", [0.5, 1])
+def test_the_summary_of_one_small_image_has_that_images_features_whatever_the_block_becomes(focus):
     vit, tokens, summaries = random_vit(), torch.randn(3, 18, 16), Summaries()
     summaries.add(vit, Examples(tokens, torch.tensor([2, 0, 1])), 3)
-    vit.focus.fill_(1)
+    vit.focus.fill_(focus)
     torch.nn.init.normal_(vit.blocks[-1].qkv.weight, std=0.3)
     torch.testing.assert_close(summaries.features(vit), vit(tokens[[1, 2, 0]]), atol=5e-3, rtol=0)
 
@@ -202,12 +205,12 @@ def test_the_focus_goes_where_the_classes_differ(tmp_path, backbone, centred):
 
 
 @pytest.mark.parametrize("centred", [True, False])
-def test_the_reserve_has_a_focus_only_if_that_did_better(tmp_path, backbone, monkeypatch, centred):
+def test_the_reserve_has_a_full_focus_only_if_that_did_better(tmp_path, backbone, monkeypatch, centred):
     monkeypatch.setattr(auto, "RELUCTANT", float("inf"))
     monkeypatch.setattr(auto, "EASY", float("inf"))
     create(tmp_path / "m", backbone, marked(centred))
     learner = opened(tmp_path / "m")
-    assert (learner.net.backbone.focus, learner.method.reserve.block["focus"]) == (1, centred)
+    assert (learner.net.backbone.focus, learner.method.reserve.block["focus"]) == (1, 1 if centred else 0.5)
 
 
 @pytest.mark.parametrize("plain", [True, False])
@@ -220,6 +223,36 @@ def test_images_with_plain_corners_start_without_a_focus(tmp_path, backbone, pla
     create(tmp_path / "m", backbone, ([*map(Image.fromarray, scene.astype(np.uint8))], labels))
     learner = opened(tmp_path / "m")
     assert learner.net.backbone.focus == learner.method.reserve.block["focus"] == (not plain)
+
+
+@pytest.fixture
+def narrow(monkeypatch):
+    monkeypatch.setattr(ridge, "USUAL", 48)
+    monkeypatch.setattr(ridge, "WIDE", 80)
+
+
+def width(model):
+    return len(opened(model).net.head.options["ridge"].projection)
+
+
+@pytest.mark.usefixtures("narrow")
+@pytest.mark.parametrize(("each", "features", "expected"), [(24, None, 48), (45, None, 80), (45, 48, 48)])
+def test_a_large_first_batch_gets_more_random_features(tmp_path, backbone, each, features, expected):
+    create(tmp_path / "m", backbone, batch("ab", each), features=features)
+    perdure.learn(tmp_path / "m", *batch("cd", 45))
+    assert width(tmp_path / "m") == expected
+
+
+@pytest.mark.usefixtures("narrow")
+@pytest.mark.parametrize(("recipe", "order"), [("ridge", 1), ("ridge", -1), ("auto", 1), ("auto", -1)])
+def test_a_wide_model_merges_with_a_narrow_one_as_if_it_were_narrow(tmp_path, backbone, recipe, order):
+    for name, features in (("unset", None), ("set", 48)):
+        models = [tmp_path / f"{name}-{size}" for size in ("large", "small")]
+        for model, data in zip(models, (batch("ab", 45), batch("cd")), strict=True):
+            create(model, backbone, data, recipe, features=features, focus=0)
+        perdure.merge(tmp_path / name, *models[::order])
+    assert (width(tmp_path / "unset-large"), width(tmp_path / "unset")) == (80, 48)
+    torch.testing.assert_close(*(statistics(tmp_path / name) for name in ("unset", "set")), atol=1e-4, rtol=1e-4)
 
 
 def statistics(model, reserve=False):

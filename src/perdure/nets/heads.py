@@ -98,6 +98,12 @@ class RandomFeatures(Head):
     def regroup(self, regrouping: Regrouping) -> None:
         self.weight = regrouping.weights(self.weight)
 
+    def resize(self, features: int) -> None:
+        """Keep the first so many features, or draw more."""
+        added = torch.randn(max(0, features - len(self.projection)), self.projection.shape[1])
+        self.projection = torch.cat([self.projection[:features], added.to(self.projection)])
+        self.weight = _padded(self.weight.T, features).T.contiguous()
+
     def expand(self, features: Tensor) -> Tensor:
         return product(F.normalize(features), self.projection).relu_()
 

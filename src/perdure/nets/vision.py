@@ -83,7 +83,7 @@ class Vit(ImageBackbone):
 
     chunk = 4  # the activations of four images still fit a CPU's cache
     focus: Tensor
-    """How much the last block and the patches' mean favour the centre of the image. At 0 they do not."""
+    """How much the centre of the image is favoured: up to a half by the patches' mean, and then by the last block."""
     seen: Tensor | None = None
     """The places of the patches that the last block reads, if not all."""
 
@@ -117,27 +117,29 @@ class Vit(ImageBackbone):
 
     def attended(self, x: Tensor) -> Tensor:
         """From the tokens that enter the last block to those at the depth."""
-        prior, prefix = self.prior(), len(self.prefix)
+        priors, prefix = self.priors(), len(self.prefix)
         if self.seen is not None:
             x = torch.cat([x[:, :prefix], x[:, prefix + self.seen]], 1)
-            prior = prior[self.seen] + math.log(len(prior) / len(self.seen))
+            priors = priors[:, self.seen] + math.log(len(self.positions) / len(self.seen))
         x = x.to(self.focus.dtype)
-        return self._attended(x[:, 0], self.standardised(x), prior)
+        return self._attended(x[:, 0], self.standardised(x), *priors.unbind())
 
     def attended_clusters(self, prefixes: Tensor, centres: Tensor, masses: Tensor) -> Tensor:
         """The same for (batch, clusters, width) standardised patches, with (batch, clusters, places) masses."""
         standard = torch.cat([self.standardised(prefixes), centres], 1)
-        return self._attended(prefixes[:, 0], standard, (masses @ self.prior().exp()).clamp(min=1e-30).log())
+        priors = (masses @ self.priors().exp().T).clamp(min=1e-30).log()
+        return self._attended(prefixes[:, 0], standard, *priors.unbind(-1))
 
     def standardised(self, tokens: Tensor) -> Tensor:
         return F.layer_norm(tokens, tokens.shape[-1:], eps=self.norm.eps)
 
-    def prior(self) -> Tensor:
-        """The logarithm of each patch's weight under the focus. The weights' mean is 1."""
+    def priors(self) -> Tensor:
+        """(2, patches) logarithms of the weights under the focus, in the attention and in the mean. They average 1."""
         side = self.pixels.size // self.patch
         squares = (((torch.arange(side, device=self.focus.device) + 0.5) / side - 0.5) / SPREAD).square()
-        logs = -self.focus * (squares[:, None] + squares).flatten() / 2
-        return logs - logs.exp().mean().log()
+        strengths = torch.stack([(2 * self.focus - 1).clamp(min=0), (2 * self.focus).clamp(max=1)])
+        logs = -strengths[:, None] * (squares[:, None] + squares).flatten() / 2
+        return logs - logs.exp().mean(1, keepdim=True).log()
 
     @contextmanager
     def thinned(self, share: float) -> Iterator[None]:
@@ -160,8 +162,9 @@ class Vit(ImageBackbone):
         # Folding never calls the layer qkv, so it would leave nothing for a hook there to see.
         if not (last.qkv._forward_pre_hooks or last.qkv._forward_hooks):
             return self._finish(self.attended(x))
-        token = self.norm(last(x.flatten(0, 1), [x.shape[:2]], F.pad(self.prior(), (len(self.prefix), 0))))
-        return torch.cat([token, self._pooled(self.norm(x), self.prior())], dim=1) if self.patch_mean else token
+        attention, mean = self.priors()
+        token = self.norm(last(x.flatten(0, 1), [x.shape[:2]], F.pad(attention, (len(self.prefix), 0))))
+        return torch.cat([token, self._pooled(self.norm(x), mean)], dim=1) if self.patch_mean else token
 
     def last(self, blocks: int) -> list[str]:
         return ["focus", *self.weights_from(max(0, len(self.blocks) - blocks))]
@@ -173,9 +176,9 @@ class Vit(ImageBackbone):
         later = ("norm.", "project.", *second_half, *(f"blocks.{place}." for place in range(start, depth)))
         return [name for name, _ in self.named_parameters() if name.startswith(later)]
 
-    def _attended(self, first: Tensor, standard: Tensor, prior: Tensor) -> Tensor:
+    def _attended(self, first: Tensor, standard: Tensor, prior: Tensor, mean_prior: Tensor) -> Tensor:
         found = [cast(Block, self.blocks[-1]).folded_attention(first, standard, F.pad(prior, (len(self.prefix), 0)))]
-        return torch.stack([*found, self._pooled(standard, prior)] if self.patch_mean else found, 1)
+        return torch.stack([*found, self._pooled(standard, mean_prior)] if self.patch_mean else found, 1)
 
     def _pooled(self, tokens: Tensor, prior: Tensor) -> Tensor:
         with torch.autocast(tokens.device.type, enabled=False):

@@ -118,7 +118,7 @@ def _joined(vit: Vit, summaries: Sequence[_Summary]) -> _Summary:
 
 def _clustered(vit: Vit, points: Tensor, masses: Tensor) -> tuple[Tensor, Tensor]:
     """Centres and masses in half precision. The points that the block favours count for more."""
-    weights = (masses @ vit.prior().exp()).clamp(min=1e-12)
+    weights = (masses @ vit.priors()[0].exp()).clamp(min=1e-12)
     owners = k_means(points, points[torch.multinomial(weights, min(CLUSTERS, len(points)))], ROUNDS, weights)
 
     def summed(rows: Tensor) -> Tensor:

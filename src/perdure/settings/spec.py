@@ -49,7 +49,7 @@ class General(Section):
         default=None,
         ge=0,
         le=4,
-        description="How much a ViT's last block favours the centre of an image; unset, auto chooses 0 or 1, others 0.",
+        description="How much a ViT favours the centre of an image; unset, auto chooses up to 1, and others have 0.",
         json_schema_extra=FIXED,
     )
     precision: Precision = Field(default="auto", description="With auto, bfloat16 where the hardware has it.")

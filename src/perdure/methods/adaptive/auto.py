@@ -35,6 +35,8 @@ LARGEST_SHARE = 0.5
 """Of a later batch's training, however large the batch. Means cannot be carried much further."""
 LEAST_TO_REFOCUS = 0.25
 """After a smaller share, most means would have to be carried too far for another focus to win."""
+MILD_FOCUS = 0.5
+"""It weighs the patches' mean, which helps even where the subject fills the frame, and leaves the attention alone."""
 FALLBACK = 1 / 3
 """What is left of the share for a second try."""
 
@@ -201,17 +203,21 @@ class Auto(Adapting):
         before = self.summaries.features(vit)
         kept = self._trial(net, task, before)
         if self.recipe[General].focus is None and self._share(task) >= LEAST_TO_REFOCUS:
-            vit.focus.copy_(1 - vit.focus)
+            present = float(vit.focus)
+            vit.focus.fill_(not present)
             other = self._trial(net, task, before)
             switches = clearly_above(kept.losses, other.losses, RELUCTANT)
             # The reserve is the way back to a frozen recipe, so it gives a focus no benefit of the doubt.
-            if not task.index and (switches or (not vit.focus and other.losses.mean() < kept.losses.mean())):
+            if not task.index and switches:
+                self.reserve.take_block(net)
+            elif not task.index and present and other.losses.mean() < kept.losses.mean():
+                vit.focus.fill_(MILD_FOCUS)
                 self.reserve.take_block(net)
             if switches:
                 self._carry(net, self.summaries.features(vit) - before)
                 kept, other = other, kept
             else:
-                vit.focus.copy_(1 - vit.focus)
+                vit.focus.fill_(present)
             words = "a focus on the centre" if vit.focus else "no focus on the centre"
             self.choices = [words + figures(kept.losses, other.losses, "without" if vit.focus else "with one")]
         self.pending.put({"means": kept.means, "losses": kept.losses, "features": self.summaries.features(vit)})

@@ -55,6 +55,11 @@ class ClosedForm(Method):
     def head(self, width: int) -> Head:
         return Blend({name: self.estimators[name].head(width) for name in self.estimators})
 
+    def grow(self, net: Net, task: Task) -> None:
+        super().grow(net, task)
+        for name in () if task.index else self.estimators:
+            self.estimators[name].begin(option(net, name), net, len(task.train))
+
     def plan(self, net: Net, task: Task) -> list[Stage]:
         return [Do("gather", "learn", self.gather), Do("solve", "refine", self.solve)]
 

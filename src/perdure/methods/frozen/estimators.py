@@ -52,6 +52,12 @@ class Estimator(nn.Module, ABC):
     @abstractmethod
     def head(self, width: int) -> Head: ...
 
+    def begin(self, head: Any, net: Net, examples: int) -> None:
+        """Size the head for a first batch of so many examples."""
+
+    def meet(self, head: Any, others: Iterable[Any]) -> None:
+        """Cut the head's view down to the part that other models' heads have too."""
+
     def view(self, head: Any, features: Tensor) -> Tensor:
         """The features as this estimator takes their moments."""
         return features
@@ -69,11 +75,11 @@ class Estimator(nn.Module, ABC):
         return 1.0
 
     def recall(self, head: Head, net: Net) -> Moments:
-        """The stored moments, with room for the net's classes."""
+        """The stored moments of the head's view, with room for the net's classes."""
         width = self.view(head, torch.ones(1, net.backbone.width, device=net.device)).shape[1]
         recalled = moments.empty(len(net.classes), width, self.kind, net.device)
         if known := len(self.counts):
-            recalled.counts[:known], recalled.means[:known] = self.counts, self.means
+            recalled.counts[:known], recalled.means[:known] = self.counts, self.means[:, :width]
             moments.unpack_(recalled.scatter, self.triangles)
         return recalled
 
@@ -109,7 +115,8 @@ class Estimators(nn.ModuleDict):
         """Store the sum of other models' moments. Each comes with its classes' places and a sign, as in `pooled`."""
         gathered = {}
         for name in self:
-            each = [(theirs[name].recall(option(own, name), own), at, sign) for theirs, own, at, sign in parts]
+            self[name].meet(head := option(net, name), (option(part[1], name) for part in parts))
+            each = [(theirs[name].recall(head, own), at, sign) for theirs, own, at, sign in parts]
             gathered[name] = pooled(each, len(net.classes), self[name].kind)
         return self._remember(gathered)
 

@@ -1,21 +1,31 @@
 """Random features with ridge regression."""
 
+from collections.abc import Iterable
+
 from pydantic import Field
 from torch import Tensor
 
-from perdure.core.net import Head
+from perdure.core.net import Head, Net
 from perdure.methods.frozen.closed_form import ClosedForm
 from perdure.methods.frozen.estimators import Estimator
 from perdure.nets.heads import RandomFeatures
+from perdure.nets.vision import Vit
 from perdure.ops import solvers
 from perdure.ops.moments import Moments
 from perdure.settings.spec import FIXED, Section
 
+USUAL, WIDE = 4096, 10_000
+"""Random features. More than there are examples gain little, and only beside a ViT's encoding do they cost little."""
+
 
 class RidgeSpec(Section):
     section = "ridge"
-    features: int = Field(
-        default=4096, ge=1, le=20_000, description="How many random features.", json_schema_extra=FIXED
+    features: int | None = Field(
+        default=None,
+        ge=1,
+        le=20_000,
+        description=f"How many random features; unset, {USUAL:,}, or {WIDE:,} if a ViT's first batch has more images.",
+        json_schema_extra=FIXED,
     )
     shrinkage: float | None = Field(
         default=None,
@@ -32,7 +42,14 @@ class RidgeEstimator(Estimator):
         return self.recipe[RidgeSpec].shrinkage
 
     def head(self, width: int) -> Head:
-        return RandomFeatures(width, self.recipe[RidgeSpec].features)
+        return RandomFeatures(width, self.recipe[RidgeSpec].features or USUAL)
+
+    def begin(self, head: RandomFeatures, net: Net, examples: int) -> None:
+        if self.recipe[RidgeSpec].features is None and isinstance(net.backbone, Vit) and examples > USUAL:
+            head.resize(WIDE)
+
+    def meet(self, head: RandomFeatures, others: Iterable[RandomFeatures]) -> None:
+        head.resize(min(len(other.projection) for other in (head, *others)))
 
     def view(self, head: RandomFeatures, features: Tensor) -> Tensor:
         return head.expand(features)
