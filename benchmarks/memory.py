@@ -18,7 +18,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as name:
             model, images = Path(name, "model"), Path(name, "images")
             write_images(images, count)
-            settings = ("--backbone", options.backbone, "--set", "auto.adapts=false")
+            settings = ("--backbone", options.backbone, "--set", "auto.adapts=false", "--set", "ridge.features=4096")
             learning = usage(*PERDURE, "learn", model, images, "--new", *settings).mebibytes
             predicting = usage(*PERDURE, "predict", model, images).mebibytes
             print(f"{count:,} images: learn {learning:.0f} MiB, predict {predicting:.0f} MiB", flush=True)
