@@ -15,7 +15,7 @@ from perdure.ops.moments import Moments
 from perdure.settings.spec import FIXED, Section
 
 USUAL, WIDE = 4096, 10_000
-"""Random features. More than there are examples gain little, and only beside a ViT's encoding do they cost little."""
+"""Random features. The wide head is for many examples, and costs little only beside a ViT's encoding of them."""
 
 
 class RidgeSpec(Section):
