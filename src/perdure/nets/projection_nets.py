@@ -8,6 +8,7 @@ from torch.nn import functional as F
 
 from perdure.errors import PerdureError
 from perdure.ops.dropout import zero_some_
+from perdure.ops.winograd import Convolution
 
 Layers = tuple[list[nn.Module], int]
 
@@ -57,8 +58,8 @@ class PreActivation(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
         stride = 1 if inputs == outputs else 2
-        self.first_norm, self.first = nn.BatchNorm2d(inputs), nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False)
-        self.second_norm, self.second = nn.BatchNorm2d(outputs), nn.Conv2d(outputs, outputs, 3, 1, 1, bias=False)
+        self.first_norm, self.first = nn.BatchNorm2d(inputs), Convolution(inputs, outputs, 3, stride, 1)
+        self.second_norm, self.second = nn.BatchNorm2d(outputs), Convolution(outputs, outputs, 3, 1, 1)
         self.shortcut = nn.Conv2d(inputs, outputs, 1, stride, bias=False) if stride > 1 else None
 
     def forward(self, x: Tensor) -> Tensor:
@@ -72,7 +73,7 @@ def alexnet(size: int) -> Layers:
     layers: list[nn.Module] = []
     for inputs, outputs, kernel, share in ((3, 64, 4, 0.2), (64, 128, 3, 0.2), (128, 256, 2, 0.5)):
         norm = nn.BatchNorm2d(outputs, track_running_stats=False)
-        layers += [nn.Conv2d(inputs, outputs, kernel, bias=False), norm, ReluDrop(share, pool=True)]
+        layers += [Convolution(inputs, outputs, kernel), norm, ReluDrop(share, pool=True)]
         size = (size - kernel + 1) // 2
     if size < 1:
         raise PerdureError("The backbone alexnet needs an image_size of 19 or more.")

@@ -14,6 +14,7 @@ from perdure.core.net import BatchNorm
 from perdure.errors import PerdureError
 from perdure.nets import projection_nets
 from perdure.nets.vision import LARGEST_SIZE, ImageBackbone, Pixels
+from perdure.ops.winograd import Convolution
 from perdure.settings.spec import Spec
 
 LARGE = 128
@@ -29,7 +30,7 @@ class ScratchSpec(Spec):
 
 class ConvNorm(nn.Sequential):
     def __init__(self, inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> None:
-        super().__init__(nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False), nn.BatchNorm2d(outputs))
+        super().__init__(Convolution(inputs, outputs, kernel, stride, kernel // 2), nn.BatchNorm2d(outputs))
 
 
 class Residual(nn.Module):
