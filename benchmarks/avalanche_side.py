@@ -9,6 +9,7 @@ from avalanche import training
 from avalanche.benchmarks import nc_benchmark
 from avalanche.training.plugins import EvaluationPlugin, FromScratchTrainingPlugin, SynapticIntelligencePlugin
 from PIL import Image
+from plain_layers import plain_copy
 from torch import nn
 from torchvision import transforms
 
@@ -109,7 +110,7 @@ def run(experiment: Experiment) -> tuple[Audit, float]:
         eval_transform=transforms.Compose(plain),
     )
     layers, width = NETWORKS[settings["backbone"]](settings["image_size"])
-    model = nn.Sequential(nn.Sequential(*layers), nn.Linear(width, len(setup.classes)))
+    model = nn.Sequential(plain_copy(nn.Sequential(*layers)), nn.Linear(width, len(setup.classes)))
     for weight in model[1].parameters():
         nn.init.zeros_(weight)
     learner = strategy(setup.method, settings, model, setup.tasks)

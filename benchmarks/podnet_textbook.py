@@ -11,6 +11,7 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 from PIL import Image
+from plain_layers import plain_copy
 from sklearn.cluster import KMeans
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -40,7 +41,7 @@ class Pictures(Dataset):
 class Model(nn.Module):
     def __init__(self, layers: nn.Sequential, taps: list[int], proxies: Tensor, scale: Tensor) -> None:
         super().__init__()
-        self.layers, self.taps = copy.deepcopy(layers), taps
+        self.layers, self.taps = plain_copy(layers), taps
         self.old, self.scale = (
             nn.Parameter(proxies.detach().flatten(0, 1).clone()),
             nn.Parameter(scale.detach().clone()),

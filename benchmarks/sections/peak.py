@@ -5,6 +5,7 @@ from functools import partial
 
 import torch
 from common import seconds
+from plain_layers import plain_copy
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -36,10 +37,14 @@ def measure(bench: Bench) -> None:
 
     vit, alexnet = training.new_net(DEFAULTS["image"], 224), training.new_net("alexnet", 32)
     chunk, steps = training.images(bench.sized(1, vit.backbone.chunk, vit.backbone.chunk), 224), bench.sized(1, 10, 40)
-    step, epoch = (training.epoch(alexnet, training.examples(n * BATCH, 32), BATCH) for n in (1, steps))
+    step, direct, epoch = (
+        training.epoch(net, training.examples(count * BATCH, 32), BATCH)
+        for net, count in ((alexnet, 1), (plain_copy(alexnet), 1), (alexnet, steps))
+    )
     for name, count, work in (
         ("ViT-S/14 features", len(chunk) * operations(partial(vit.features, chunk[:1])), partial(vit.encoder(), chunk)),
         ("AlexNet training", steps * operations(step), epoch),
+        ("The same, counting the operations of direct convolutions", steps * operations(direct), epoch),
     ):
         reached = rate(count, work)
         print(f"{name}: {reached:.0f} GFLOPS, {reached / peak:.0%} of that")

@@ -23,6 +23,11 @@ class Finetune(Method):
     def head(self, width: int) -> Head:
         return Linear(width)
 
+    def grow(self, net: Net, task: Task) -> None:
+        super().grow(net, task)
+        if self.recipe[TrainSpec].random_head and isinstance(head := net.head.trained, Linear):
+            head.draw(slice(task.known, net.seen(task)))
+
     def fit(self, *parts: Part) -> Fit:
         """The stage that trains the whole network, with these parts."""
         return Fit("train", "learn", self.recipe[TrainSpec], parts)

@@ -28,6 +28,11 @@ class Linear(Head):
     def grow(self, classes: int) -> None:
         self.weight, self.bias = (nn.Parameter(_padded(rows, classes)) for rows in (self.weight, self.bias))
 
+    def draw(self, rows: slice) -> None:
+        """Give these rows the random weights that `nn.Linear` starts with."""
+        bound = self.weight.shape[1] ** -0.5
+        self.weight.detach()[rows].uniform_(-bound, bound)
+
     def regroup(self, regrouping: Regrouping) -> None:
         self.weight = nn.Parameter(regrouping.weights(self.weight))
         self.bias = nn.Parameter(regrouping.biases(self.bias))

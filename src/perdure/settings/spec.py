@@ -137,6 +137,9 @@ class TrainSpec(Section):
     momentum: float = Field(default=0.9, ge=0, lt=1, description="SGD's momentum.")
     weight_decay: float = Field(default=0.0, ge=0, description="Weight decay.")
     decay_head: bool = Field(default=True, description="Apply it to the head too.")
+    random_head: bool = Field(
+        default=False, description="A linear head's new rows start as torch draws them, and not at zero."
+    )
     schedule: Literal["cosine", "constant", "milestones", "plateau"] = Field(
         default="cosine",
         description="How the rates change. plateau watches the loss on the task's held-out examples and ends at its "
