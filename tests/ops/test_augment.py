@@ -18,6 +18,11 @@ def test_crop_and_flip_give_every_window_and_its_mirror_and_nothing_else(images)
     assert torch.equal(augment.augmented(images, "crop-flip").unique(dim=0), expected.unique(dim=0))
 
 
+def test_flip_gives_the_image_and_its_mirror_and_nothing_else(images):
+    expected = torch.stack([images[0], images[0].flip(2)])
+    assert torch.equal(augment.augmented(images, "flip").unique(dim=0), expected.unique(dim=0))
+
+
 def test_brightness_scales_each_image_by_up_to_a_quarter_and_never_wraps_around():
     torch.manual_seed(0)
     found = augment.brightened(torch.tensor([100, 255], dtype=torch.uint8).repeat(2000, 1, 1, 1))[:, 0, 0]

@@ -25,8 +25,8 @@ class Finetune(Method):
 
     def grow(self, net: Net, task: Task) -> None:
         super().grow(net, task)
-        if self.recipe[TrainSpec].random_head and isinstance(head := net.head.trained, Linear):
-            head.draw(slice(task.known, net.seen(task)))
+        if self.recipe[TrainSpec].random_head and isinstance(net.head, Linear):
+            net.head.draw(slice(task.known, net.seen(task)))
 
     def fit(self, *parts: Part) -> Fit:
         """The stage that trains the whole network, with these parts."""

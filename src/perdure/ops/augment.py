@@ -16,6 +16,8 @@ LEAST_AREA, MOST_ASPECT = 0.08, 4 / 3
 def augmented(images: Tensor, how: Augmentation) -> Tensor:
     if how == "none":
         return images
+    if how == "flip":
+        return flipped(images)
     images = flipped(resized_crop(images) if how == "resized-crop" else shifted(images))
     return images if how == "crop-flip" else brightened(images)
 

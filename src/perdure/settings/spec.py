@@ -6,7 +6,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 Kind = Literal["image", "text", "vector"]
 Precision = Literal["auto", "float32"]
-Augmentation = Literal["none", "crop-flip", "crop-flip-brightness", "resized-crop"]
+Augmentation = Literal["none", "flip", "crop-flip", "crop-flip-brightness", "resized-crop"]
 FIXED: dict[str, Any] = {"fixed": True}
 """Marks a setting that shapes stored state, so that it can only be chosen when a model is created."""
 
@@ -152,7 +152,7 @@ class TrainSpec(Section):
     patience: int = Field(default=6, ge=1, description="So many epochs with no better loss are a plateau.")
     plateaus: int = Field(default=10, ge=1, description="The rates drop at each, and training ends at so many.")
     augment: Augmentation = Field(
-        default="none", description="none, crop-flip, crop-flip-brightness or resized-crop. For images."
+        default="none", description="none, flip, crop-flip, crop-flip-brightness or resized-crop. For images."
     )
 
     def rates(self, pretrained: bool) -> tuple[float, float]:
