@@ -4,6 +4,7 @@ import copy
 
 import pytest
 import torch
+from methods.lessons import begin, follow, lesson
 from parts.nets import make_net, make_step, make_task
 from torch.nn import functional as F
 
@@ -194,3 +195,14 @@ def test_trends_can_follow_single_examples():
     history = method.wrappers["trend"].trend.history
     assert history.shape == (2, 8, 3)
     assert len(history[1, :, -1].unique()) == 8
+
+
+@pytest.mark.parametrize("random", [False, True])
+def test_a_random_head_draws_the_new_rows_alone(random):
+    method, net = begin("gpm", **{"train.random_head": random})
+    old = follow(method, net, lesson(0))["protect"]["head.weight"]
+    follow(method, net, lesson(1), until="train")
+    kept, new = net.head.weight.detach().split(2)
+    assert torch.equal(kept, old)
+    # A uniform draw within 1 / sqrt(width) has a third as its rows' mean squared length.
+    assert float(new.square().sum(1).mean()) == pytest.approx(random / 3, rel=0.2)

@@ -251,14 +251,3 @@ def test_imm_averages_models_that_were_trained_from_unmerged_ones(monkeypatch, n
         if key.startswith("backbone"):
             assert torch.equal(stages[2]["start of train"][key], stages[1]["train"][key])
             assert_close(x, sum(c * each["train"][key] for c, each in zip(shares, stages, strict=True)) / sum(shares))
-
-
-@pytest.mark.parametrize("random", [False, True])
-def test_a_random_head_draws_the_new_rows_alone(random):
-    method, net = begin("gpm", **{"train.random_head": random})
-    old = follow(method, net, lesson(0))["protect"]["head.weight"]
-    follow(method, net, lesson(1), until="train")
-    kept, new = net.head.weight.detach().split(2)
-    assert torch.equal(kept, old)
-    # A uniform draw within 1 / sqrt(width) has a third as its rows' mean squared length.
-    assert float(new.square().sum(1).mean()) == pytest.approx(random / 3, rel=0.2)
