@@ -1,4 +1,6 @@
 import os
+import shutil
+from types import SimpleNamespace
 
 import pytest
 
@@ -9,6 +11,15 @@ os.environ["OMP_NUM_THREADS"] = "1"
 # httpcore hands this to epoll, which overflows beyond 24 days.
 if timeout := os.environ.get("HF_HUB_ETAG_TIMEOUT"):
     os.environ["HF_HUB_ETAG_TIMEOUT"] = str(min(int(timeout), 2_000_000))
+
+
+@pytest.fixture(autouse=True)
+def disk():
+    """What every disk reports, so that no test depends on how full the real one is. A test may change it."""
+    usage = SimpleNamespace(total=2**40, free=2**39)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(shutil, "disk_usage", lambda path: usage)
+        yield usage
 
 
 @pytest.fixture(scope="session")

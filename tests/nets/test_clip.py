@@ -55,17 +55,26 @@ def test_going_on_from_any_blocks_tokens_gives_the_same_features_and_gradients(c
 
 
 @pytest.mark.parametrize("place", ["memory", "disk", "nowhere"])
-def test_a_prefix_is_computed_once_where_there_is_room(clip, tmp_path, monkeypatch, place):
+def test_a_prefix_is_computed_once_where_there_is_room(clip, tmp_path, monkeypatch, disk, place):
     net, rows = learner(clip).net, torch.tensor([3, 0, 3])
     expected = net.backbone.tokens(images(5)[rows], 2).detach()
     if place == "nowhere":
         monkeypatch.setattr(prefix, "MOST_IN_MEMORY", 0)
-        monkeypatch.setattr(prefix, "LEAST_FREE", 1)
+        disk.free = 0
     monkeypatch.setattr(Vit, "tokens", spy := mock.create_autospec(Vit.tokens, side_effect=Vit.tokens))
     cached = Prefixed(images(5), net, 2, None if place == "memory" else tmp_path)
     assert_close(cached[rows], expected)
     assert_close((Prefixed(images(5), net, 2, tmp_path) if place == "disk" else cached)[rows], expected)
     assert spy.call_count == (6 if place == "nowhere" else 2)
+
+
+@pytest.mark.parametrize(
+    ("total", "free", "kept"), [(4000, 100, True), (250, 6, True), (250, 4, False), (20, 3, True), (20, 1, False)]
+)
+def test_the_cache_leaves_five_gigabytes_free_or_a_tenth_of_a_small_disk(clip, tmp_path, disk, total, free, kept):
+    disk.total, disk.free = total * 2**30, free * 2**30
+    Prefixed(images(1), learner(clip).net, 2, tmp_path)[torch.tensor([0])]
+    assert len(list(tmp_path.rglob("*.tokens"))) == kept
 
 
 def test_a_cut_file_or_other_weights_are_never_taken_from_the_cache(clip, tmp_path):

@@ -22,8 +22,8 @@ from perdure.nets.vision import Vit
 from perdure.ops.kernels import autocast, fast_dtype
 
 MOST_IN_MEMORY = 2 * 2**30
-LEAST_FREE = 0.1
-"""The share of a disk that the cache leaves free."""
+LEAST_FREE = 5 * 2**30
+"""The bytes of a disk that the cache leaves free. A disk under ten times this keeps a tenth free."""
 
 
 def last_block(net: Net, moving: list[str] | None) -> int | None:
@@ -134,4 +134,4 @@ class Prefixed:
 
 
 def _has_room(folder: Path) -> bool:
-    return (disk := shutil.disk_usage(folder)).free > LEAST_FREE * disk.total
+    return (disk := shutil.disk_usage(folder)).free > min(LEAST_FREE, disk.total / 10)
