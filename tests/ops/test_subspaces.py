@@ -139,3 +139,12 @@ def test_dropout_zeroes_its_share_and_leaves_the_rest(dtype, share):
     zero_some_(x, share)
     assert set(x.unique().tolist()) == {0, -1.5}
     assert float((x == 0).float().mean()) == pytest.approx(share, abs=0.005)
+
+
+@pytest.mark.parametrize("share", [0, 0.002, 0.0645, 0.998, 1])
+def test_a_share_between_a_bytes_levels_holds_on_average(share):
+    torch.manual_seed(0)
+    x = torch.ones(400, 9999)
+    for row in x:
+        zero_some_(row, share)
+    assert 1 - float(x.mean()) == pytest.approx(share, abs=0.0005)

@@ -11,8 +11,10 @@ def zero_some_(x: Tensor, share: float) -> None:
     if x.device.type != "cpu":
         values.mul_(torch.empty_like(values).bernoulli_(1 - share))
         return
-    bits = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw((x.nbytes + 7) // 8)
-    # A float's bits, read as an integer of the same width and multiplied by 0 or 1, need no conversion.
-    kind = {2: torch.int16, 4: torch.int32, 8: torch.int64}[x.itemsize]
-    draws = torch.from_numpy(bits.view(np.int64)).view(kind)[: x.numel()]
-    values.view(kind).mul_(draws.ge_(round((share - 0.5) * 256**x.itemsize)))
+    generator = np.random.Generator(np.random.SFC64(int(torch.randint(2**62, ()))))
+    draws = generator.bit_generator.random_raw((x.numel() + 7) // 8).view(np.uint8)[: x.numel()]
+    # A byte has 256 levels. Rounding the threshold at random makes the probability exact.
+    kept = draws >= int(256 * share + generator.random())
+    # NumPy has no bfloat16, so each float is multiplied as an integer of the same width.
+    bits = values.view({2: torch.int16, 4: torch.int32, 8: torch.int64}[x.itemsize]).numpy()
+    bits *= kept
